@@ -1,0 +1,3 @@
+from delensbench.cli import main
+
+main()

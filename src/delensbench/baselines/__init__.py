@@ -1,0 +1,1 @@
+"""The reference methods. Each uses the same interface as anyone else's."""

@@ -1,0 +1,36 @@
+"""The built-in methods by name."""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import NamedTuple
+
+from delensbench.benchmark.method import Method, Role
+
+
+class _Builtin(NamedTuple):
+    module: str
+    function: str
+    role: Role = "method"
+    bytes_per_mode: float | None = None  # peak memory over lmax²
+
+
+BUILTINS = {
+    "identity": _Builtin("controls", "identity", "control", 80),
+    "wiener": _Builtin("controls", "wiener", "control", 80),
+    "prior-draw": _Builtin("controls", "prior_draw", "control", 80),
+    "qe": _Builtin("qe", "qe", "method", 500),
+    "iterative": _Builtin("iterative", "iterative", "method", 700),
+    "delensalot-qe": _Builtin("delensalot", "delensalot_qe", "method", 1300),
+    "delensalot-map": _Builtin("delensalot", "delensalot_map", "method", 1300),
+    "unetpp": _Builtin("unetpp.inference", "unetpp"),
+    "unetpp-joint": _Builtin("unetpp.inference", "unetpp_joint"),
+    "oracle": _Builtin("qe", "oracle", "oracle", 500),
+}
+
+
+def builtin_method(name: str) -> Method:
+    builtin = BUILTINS[name]
+    function = getattr(import_module(f"delensbench.baselines.{builtin.module}"), builtin.function)
+    # Weights can change under one name, so the package's version does not identify a network.
+    code = None if name.startswith("unetpp") else version("delensbench")
+    return Method(function, name, {}, builtin.role, code, builtin.bytes_per_mode)

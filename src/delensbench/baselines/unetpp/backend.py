@@ -1,0 +1,65 @@
+"""Keras, and what differs between its TensorFlow and JAX backends."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from delensbench.benchmark.running import processor_name
+from delensbench.errors import InputError
+from delensbench.sky.threads import thread_count
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+try:
+    import keras
+except ImportError as error:
+    raise InputError(
+        f'UNet++ needs Keras and a backend ({error}). In the checkout, run `pip install ".[unet]"` for '
+        'TensorFlow, or `pip install ".[unet-jax]"` and set KERAS_BACKEND=jax'
+    ) from error
+
+
+def devices() -> list[str]:
+    """Every visible GPU, or else the logical CPUs."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        return [
+            device.name for device in tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        ]
+    if keras.backend.backend() == "jax":
+        return keras.distribution.list_devices()
+    raise InputError(f"UNet++ runs on Keras's tensorflow and jax backends, not on {keras.backend.backend()}")
+
+
+def on_gpu() -> bool:
+    return "cpu" not in devices()[0].lower()
+
+
+def hardware() -> str:
+    processors = f"{len(devices())} GPU" if on_gpu() else f"{thread_count()} × {processor_name()} core"
+    return f"{processors}, Keras {keras.__version__} on {keras.backend.backend()}"
+
+
+def resolve_precision(precision: str) -> str:
+    # Half precision is no faster on a CPU.
+    return ("mixed_float16" if on_gpu() else "float32") if precision == "auto" else precision
+
+
+def resolve_xla(xla: bool | str) -> bool:
+    # JAX always compiles. TensorFlow's own CPU kernels are faster than XLA's.
+    return on_gpu() or keras.backend.backend() == "jax" if xla == "auto" else bool(xla)
+
+
+@contextmanager
+def data_parallel(names: list[str]) -> Iterator[None]:
+    """Models built inside split each batch among these devices."""
+    if len(names) == 1:
+        yield
+    elif keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        with tf.distribute.MirroredStrategy(names).scope():
+            yield
+    else:
+        with keras.distribution.DataParallel(devices=names).scope():
+            yield

@@ -1,0 +1,125 @@
+"""The unlensed fields given φ: the Wiener solver that every physics baseline shares.
+
+It minimises χ² = (d − L s)† N⁻¹ (d − L s) + s† C⁻¹ s over the unlensed T and E, s, by conjugate gradients.
+L lenses, and C is their covariance. The preconditioner is the exact solution for φ = 0.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from delensbench.baselines.controls import wiener
+from delensbench.baselines.model import B_LMIN, Isotropic, Model
+from delensbench.benchmark.method import Prediction
+from delensbench.errors import MethodError
+from delensbench.sky.couplings import invert, scattered_power
+from delensbench.sky.harmonics import (
+    alm_lmax,
+    alm_size,
+    filter_alm,
+    inner_product,
+    per_coefficient,
+    power_spectrum,
+    resize_alm,
+    safe_divide,
+)
+from delensbench.sky.lensing import Lensing
+
+TOLERANCE = 3e-4  # how far above its minimum χ² may stay, as a fraction
+MAX_STEPS = 200
+_EDGE_WIDTH = 0.04  # the fraction by which lensing stretches multipoles across the band limit
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    unlensed: np.ndarray  # T and E
+    lensed: np.ndarray  # T, E and B: `unlensed`, lensed again
+    filtered: np.ndarray  # N⁻¹ (d − L s), which equals the inverse-variance-filtered data
+    chi_squared: float
+
+
+class WienerSolver:
+    def __init__(self, model: Model, noise: np.ndarray) -> None:
+        self.model = model
+        lmax = model.unlensed_lmax
+        weight = safe_divide(model.used(), noise)
+        self._weight = per_coefficient(weight, model.lmax)
+        t_and_e = (np.arange(lmax + 1) >= 2) & np.array([[True], [True], [False]])
+        prior = invert(model.signal(model.spectra.unlensed, lmax), t_and_e)
+        self._prior = Isotropic(prior, lmax)
+        seen = gaussian_filter1d(1.0 * (np.arange(lmax + 1) <= model.lmax), _EDGE_WIDTH * model.lmax, mode="nearest")
+        spread = np.pad(weight, ((0, 0), (0, lmax - model.lmax)), mode="edge") * seen
+        self._precondition = Isotropic(invert(prior + np.eye(3)[:, :, None] * spread, t_and_e), lmax)
+
+    def solve(self, lensing: Lensing, start: np.ndarray | None = None, tolerance: float = TOLERANCE) -> Solution:
+        model = self.model
+        if start is None:
+            unlensed, lensed = (
+                np.zeros((2, alm_size(model.unlensed_lmax)), np.complex64),
+                np.zeros_like(model.data),
+            )
+        else:
+            unlensed, lensed = start.copy(), lensing.apply(start, model.lmax)
+        filtered = (model.data - lensed) * self._weight
+        direction, previous_size, previous_gain = 0 * unlensed, 1.0, 0.0
+        for _ in range(MAX_STEPS):
+            # From the fields themselves, so that each step corrects the rounding of those before it.
+            t = lensing.adjoint(filtered[:1], 0, model.unlensed_lmax)
+            e = lensing.adjoint(filtered[1:], 2, model.unlensed_lmax, gradient_only=True)
+            residual = np.concatenate([t, e]) - self._prior(unlensed)
+            preconditioned = self._precondition(residual)
+            size = inner_product(residual, preconditioned)
+            if size == 0:
+                return Solution(unlensed, lensed, filtered, 0.0)
+            if not np.isfinite(size):
+                break
+            direction = preconditioned + np.float32(size / previous_size) * direction
+            moved = lensing.apply(direction, model.lmax)
+            curvature = inner_product(moved, moved * self._weight) + inner_product(direction, self._prior(direction))
+            length = np.float32(inner_product(residual, direction) / curvature)
+            unlensed += length * direction
+            lensed += length * moved
+            filtered = (model.data - lensed) * self._weight
+            chi_squared = inner_product(filtered, model.data - lensed) + inner_product(unlensed, self._prior(unlensed))
+            # The gains fall about geometrically, so the last two tell what the rest would add up to.
+            gain = float(length) ** 2 * curvature
+            left = gain**2 / (previous_gain - gain) if gain < 0.9 * previous_gain else 10 * gain
+            if left < tolerance * chi_squared:
+                return Solution(unlensed, lensed, filtered, chi_squared)
+            previous_size, previous_gain = size, gain
+        raise MethodError(
+            f"the Wiener solver did not converge in {MAX_STEPS} steps: the map may not be a lensed CMB sky "
+            "with this beam and noise"
+        )
+
+
+def delens_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None) -> Prediction:
+    """T, E and B given the true φ, or a Wiener estimate of it. `start` is a guess at T and E."""
+    phi_lmax = alm_lmax(phi)
+    # A Wiener estimate lacks the power that it could not find, and the B that this power makes is noise.
+    missing = model.spectra.potential[0, : phi_lmax + 1] - power_spectrum(phi)
+    signal = model.signal(model.spectra.unlensed, model.unlensed_lmax)
+    noise = model.effective_noise(phi_lmax)
+    noise[2] += scattered_power(signal, missing, model.lmax)[2]
+    # Multipoles of φ that the fit's grid cannot hold move nothing that it uses.
+    lensing = model.lensing(resize_alm(phi, min(phi_lmax, model.unlensed_lmax)))
+    solution = WienerSolver(model, noise).solve(lensing, start)
+    observation = model.observation
+    lmax = observation.lmax
+    # Multipoles too noisy to enter the fit keep their plain Wiener filter.
+    beyond = filter_alm(wiener(observation)[:2], np.arange(lmax + 1) > model.lmax)
+    t, e = resize_alm(solution.unlensed, lmax) + beyond
+    return {"T": t, "E": e, "B": subtract_template(model, solution.lensed[2]), "phi": resize_alm(phi, lmax)}
+
+
+def subtract_template(model: Model, template: np.ndarray) -> np.ndarray:
+    """Primordial B: the observed B less a template of its lensing, then Wiener-filtered."""
+    observation = model.observation
+    lmax = observation.lmax
+    delensed = filter_alm(observation.alm[2], 1 / observation.beam) - resize_alm(template, lmax)
+    tensor, lensing = model.spectra.unlensed[2, : lmax + 1], model.spectra.lensing_bb[: lmax + 1]
+    noise = observation.instrument.deconvolved_noise(lmax)[2]
+    band = slice(B_LMIN // 10, B_LMIN)
+    left = np.clip((power_spectrum(delensed) - noise - tensor)[band].sum() / lensing[band].sum(), 0, 1)
+    return filter_alm(delensed, safe_divide(tensor, tensor + left * lensing + noise))

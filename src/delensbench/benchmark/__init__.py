@@ -1,0 +1,1 @@
+"""The method interface, running, reading predictions, metrics and plots."""

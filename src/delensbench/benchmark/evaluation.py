@@ -1,0 +1,215 @@
+"""`evaluate` and `check_predictions`, one task for each sky."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from delensbench.benchmark.maps import Conventions
+from delensbench.benchmark.metrics import EVALUATOR_VERSION, SkyScores, Truth, bin_centres, score_sky
+from delensbench.benchmark.running import scored_skies
+from delensbench.benchmark.scores import Absent, Score, Summary, Word, summarize
+from delensbench.benchmark.sources import Source, checksum, open_predictions
+from delensbench.datasets.generation import Names, SkyChoice
+from delensbench.datasets.recipe import Recipe
+from delensbench.datasets.skies import split_of
+from delensbench.datasets.store import Store, StorePath
+from delensbench.errors import InputError, StoreError
+from delensbench.settings import Settings
+from delensbench.storage.jobs import Job, Task
+from delensbench.storage.location import Folder
+
+_BYTES_PER_PIXEL = 50  # a task's peak memory
+
+
+class DatasetRecord(Settings):
+    name: str = Field(max_length=60)
+    identity: str = Field(pattern="^[0-9a-f]{16}$")
+    nside: int
+    lmax: int
+    sealed: bool
+    test_skies: int = Field(ge=0, le=1000)  # in the recipe
+    ood_skies: int = Field(ge=0, le=1000)
+
+
+def describe_dataset(recipe: Recipe) -> DatasetRecord:
+    return DatasetRecord(
+        name=recipe.name,
+        identity=recipe.identity,
+        nside=recipe.nside,
+        lmax=recipe.lmax,
+        sealed=recipe.seal is not None,
+        test_skies=recipe.skies.test,
+        ood_skies=recipe.skies.ood,
+    )
+
+
+class BinnedSpectra(Settings):
+    """D_ℓ in μK², averaged over the skies of the first split scored."""
+
+    split: Word
+    ell: list[float]
+    values: dict[Word, dict[Word, list[float]]]  # by field, then "truth", "prediction" or "error"
+
+
+class Evaluation(Settings):
+    dataset: DatasetRecord
+    evaluator_version: int
+    summary: list[Summary]
+    scores: list[Score]
+    absent: list[Absent]
+    shifts: dict[Word, Word]  # by ood sky
+    checksums: dict[Word, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]  # by sky: SHA-256 of the alm scored
+    spectra: BinnedSpectra
+
+    def find(self, metric: str, field: str, split: str = "test", shift: str | None = None) -> Summary | None:
+        key = (metric, field, split, shift)
+        return next((row for row in self.summary if (row.metric, row.field, row.split, row.shift) == key), None)
+
+    def mean(self, metric: str, field: str, split: str = "test", shift: str | None = None) -> float:
+        row = self.find(metric, field, split, shift)
+        if row is None:
+            raise InputError(f"there is no {metric} of {field} for {shift or split}")
+        return row.mean
+
+    def write_json(self, path: str | Path) -> None:
+        path = Path(path).resolve()
+        Folder(path.parent).write(path.name, [self.model_dump_json(indent=1).encode(), b"\n"])
+
+
+@dataclass
+class _SkyResult:
+    fields: list[str]
+    checksum: str
+    scores: SkyScores
+
+
+def evaluate(
+    store: StorePath,
+    predictions: StorePath,
+    splits: Names = None,
+    skies: SkyChoice = None,
+    conventions: Conventions | None = None,
+    scheduler: str | None = None,
+) -> Evaluation:
+    """Score predictions on the test and ood skies that a store holds, or on those chosen."""
+    dataset = Store.open(store)
+    names = scored_skies(dataset, splits, skies)
+    dataset.require_truth(names)
+    source = open_predictions(predictions, dataset, conventions or Conventions())
+    if problem := _missing(source, names):
+        raise InputError(problem)
+    tasks = {sky: Task(partial(_score, dataset.for_sky(sky), source.for_sky(sky), sky)) for sky in names}
+    results: dict[str, _SkyResult] = _job("Scoring", tasks, dataset).run(scheduler)
+    if problem := _mixed_fields(source, {sky: result.fields for sky, result in results.items()}):
+        raise InputError(problem)
+    return _collect(dataset, results)
+
+
+def check_predictions(
+    store: StorePath,
+    predictions: StorePath,
+    splits: Names = None,
+    skies: SkyChoice = None,
+    conventions: Conventions | None = None,
+    scheduler: str | None = None,
+) -> list[str]:
+    """Every problem that would stop `evaluate`, found without the truth. Empty if there is none."""
+    dataset = Store.open(store)
+    names = scored_skies(dataset, splits, skies)
+    try:
+        source = open_predictions(predictions, dataset, conventions or Conventions())
+        present = set(source.skies())
+    except (InputError, StoreError) as error:
+        return [str(error)]
+    tasks = {
+        sky: Task(partial(_check, dataset.for_sky(sky), source.for_sky(sky), sky)) for sky in names if sky in present
+    }
+    results = _job("Checking", tasks, dataset).run(scheduler)
+    fields = {sky: result for sky, result in results.items() if isinstance(result, list)}
+    errors = [result for result in results.values() if isinstance(result, str)]
+    return [problem for problem in (_missing(source, names), *errors, _mixed_fields(source, fields)) if problem]
+
+
+def load_truth(dataset: Store, sky: str) -> Truth:
+    recipe, instrument = dataset.recipe, dataset.layout.skies[sky].instrument
+    return Truth(
+        dataset.sky(sky),
+        recipe.nside,
+        instrument,
+        dataset.spectra(sky),
+        dataset.fiducial_spectra(),
+        recipe.fiducial.r,
+    )
+
+
+def _job(title: str, tasks: dict[str, Task], dataset: Store) -> Job:
+    return Job(title, tasks, _BYTES_PER_PIXEL * 12 * dataset.recipe.nside**2)
+
+
+def _missing(source: Source, names: list[str]) -> str | None:
+    present = set(source.skies())
+    missing = [sky for sky in names if sky not in present]
+    if not missing:
+        return None
+    listed = ", ".join(missing[:6]) + (f" and {len(missing) - 6} more" if len(missing) > 6 else "")
+    return (
+        f"{source} has no prediction of {listed}. Add them (as files, {missing[0]}.fits or {missing[0]}.npy), "
+        "or choose the skies to score with --splits and --skies"
+    )
+
+
+def _mixed_fields(source: Source, fields: dict[str, list[str]]) -> str | None:
+    examples = {", ".join(names): sky for sky, names in fields.items()}
+    if len(examples) < 2:
+        return None
+    described = "; ".join(f"{sky} has {names}" for names, sky in examples.items())
+    return f"{source}: every sky must have the same fields, but {described}"
+
+
+def _check(dataset: Store, source: Source, sky: str) -> list[str] | str:
+    observed = dataset.alm(sky, "observed_alm")
+    try:
+        return list(source.read(sky, observed))
+    except (InputError, StoreError) as error:
+        return str(error)
+
+
+def _score(dataset: Store, source: Source, sky: str) -> _SkyResult:
+    truth = load_truth(dataset, sky)
+    prediction = source.read(sky, truth.sky.observed_alm)
+    return _SkyResult(list(prediction), checksum(prediction), score_sky(prediction, truth))
+
+
+def _collect(dataset: Store, results: dict[str, _SkyResult]) -> Evaluation:
+    scores, absent = [], []
+    for sky, result in results.items():
+        for (metric, field), value in result.scores.values.items():
+            scores.append(Score(split=split_of(sky), sky=sky, metric=metric, field=field, value=value))
+        for (metric, field), reason in result.scores.absent.items():
+            absent.append(Absent(split=split_of(sky), sky=sky, metric=metric, field=field, reason=reason))
+    shifts = {sky: shift for sky in results if (shift := dataset.layout.skies[sky].shift)}
+    recipe = dataset.recipe
+    return Evaluation(
+        dataset=describe_dataset(recipe),
+        evaluator_version=EVALUATOR_VERSION,
+        summary=summarize(scores, shifts),
+        scores=scores,
+        absent=absent,
+        shifts=shifts,
+        checksums={sky: result.checksum for sky, result in results.items()},
+        spectra=_mean_spectra(results, recipe.lmax),
+    )
+
+
+def _mean_spectra(results: dict[str, _SkyResult], lmax: int) -> BinnedSpectra:
+    split = split_of(next(iter(results)))
+    spectra = [result.scores.spectra for sky, result in results.items() if split_of(sky) == split]
+    values = {
+        field: {kind: np.mean([one[field][kind] for one in spectra], axis=0).tolist() for kind in kinds}
+        for field, kinds in spectra[0].items()
+    }
+    return BinnedSpectra(split=split, ell=bin_centres(lmax).tolist(), values=values)

@@ -1,0 +1,188 @@
+"""`plot`: the paper's kinds of figure, from any store and predictions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from delensbench.benchmark.maps import Conventions
+from delensbench.benchmark.method import Prediction
+from delensbench.benchmark.metrics import bin_centres, bin_spectrum
+from delensbench.benchmark.sources import open_predictions
+from delensbench.datasets.store import Store, StorePath
+from delensbench.errors import InputError
+from delensbench.sky.harmonics import FIELDS, power_spectrum, safe_divide
+from delensbench.sky.healpix import alm_to_maps
+from delensbench.sky.patches import PATCH_COUNT
+from delensbench.sky.rotations import rotate_alm, rotated_patches
+
+KINDS = ("spectra", "layout", "patches", "delensed")
+POWER_LABEL = "ℓ(ℓ+1)Cℓ/2π  [μK²]"
+# Users' names appear in titles and legends, where a $ must not start mathematics.
+STYLE: Any = {"text.parse_math": False, "axes.formatter.use_mathtext": False, "svg.hashsalt": "delensbench"}
+_BINS = 100
+_LAYOUT_WIDTH = 1400  # pixels
+
+
+def log_axis(axis: Any) -> None:
+    """A logarithmic scale, labelled without mathematics."""
+    getattr(axis.axes, f"set_{axis.axis_name}scale")("log")
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
+
+
+def plot(
+    kind: str,
+    store: StorePath,
+    out: str | Path,
+    predictions: StorePath | Sequence[StorePath] = (),
+    sky: str | None = None,
+    patch: int = 100,
+    rotation: int = 0,
+    conventions: Conventions | None = None,
+) -> Figure:
+    """Draw one sky: by default, the first test sky held. The suffix of `out` sets the format.
+
+    `spectra` and `layout` need only the store; `patches` and `delensed` show predictions.
+    """
+    if kind not in KINDS:
+        raise InputError(f"unknown plot {kind!r}: choose from {', '.join(KINDS)}")
+    dataset, out = Store.open(store), Path(out)
+    held = dataset.skies(None, sky and [sky])
+    sky = next((name for name in held if name.startswith("test")), held[0])
+    if not (0 <= patch < PATCH_COUNT and 0 <= rotation < len(dataset.recipe.rotations)):
+        raise InputError(f"patch must be from 0 to 191, and rotation from 0 to {len(dataset.recipe.rotations) - 1}")
+    paths = predictions if isinstance(predictions, list | tuple) else [predictions]
+    if bool(paths) != (kind in ("patches", "delensed")) or (kind == "patches" and len(paths) > 1):
+        raise InputError("`patches` takes one set of predictions, `delensed` one or more, and the other plots none")
+    figure = Figure(layout="constrained")
+    if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"{out}: end the name with a picture format, such as .png, .pdf or .svg")
+    found = {str(path): _read(dataset, path, sky, conventions) for path in paths}
+
+    with matplotlib.rc_context(STYLE):
+        if kind == "spectra":
+            _draw_spectra(figure, dataset, sky)
+        elif kind == "layout":
+            _draw_layout(figure, dataset, sky, rotation)
+        elif kind == "patches":
+            _draw_patches(figure, dataset, sky, found[str(paths[0])], patch, rotation)
+        else:
+            _draw_delensed(figure, dataset, sky, found)
+        detail = {"layout": f", rotation {rotation}", "patches": f", rotation {rotation}, patch {patch}"}
+        figure.suptitle(f"{dataset.recipe.name}, {sky}{detail.get(kind, '')}")
+        try:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(out, dpi=130)
+        except OSError as error:
+            raise InputError(f"cannot write {out}: {error.strerror}") from error
+    return figure
+
+
+def _read(dataset: Store, path: Any, sky: str, conventions: Conventions | None) -> Prediction:
+    source = open_predictions(path, dataset, conventions or Conventions())
+    if sky not in source.skies():
+        raise InputError(f"{source} has no prediction of {sky}; choose another with --sky")
+    return source.read(sky, dataset.alm(sky, "observed_alm"))
+
+
+def _spectrum_panels(figure: Figure, ratio_label: str) -> Any:
+    figure.set_size_inches(13, 6)
+    panels = figure.subplots(2, 3, sharex=True, height_ratios=(2, 1)).T
+    for field, (power, ratio) in zip(FIELDS, panels):
+        power.set_title(2 * field)
+        log_axis(power.yaxis)
+        ratio.axhline(1, color="0.7", linewidth=0.8)
+        ratio.set_xlabel("ℓ")
+    log_axis(panels[2, 1].yaxis)
+    panels[0, 0].set_ylabel(POWER_LABEL)
+    panels[0, 1].set_ylabel(ratio_label)
+    return panels
+
+
+def _binned(alm: np.ndarray) -> np.ndarray:
+    values = bin_spectrum(power_spectrum(alm), _BINS)
+    return np.where(values > 0, values, np.nan)
+
+
+def _draw_spectra(figure: Figure, dataset: Store, name: str) -> None:
+    sky, lmax = dataset.sky(name), dataset.recipe.lmax
+    ell, noise = bin_centres(lmax, _BINS), dataset.layout.skies[name].instrument.deconvolved_noise(lmax)
+    theory = dataset.spectra(name)
+    panels = _spectrum_panels(figure, "unlensed / lensed")
+    for index, (power, ratio) in enumerate(panels):
+        unlensed, lensed = _binned(sky.unlensed_alm[index]), _binned(sky.lensed_alm[index])
+        power.plot(ell, lensed, label="lensed")
+        power.plot(ell, unlensed, label="unlensed")
+        power.plot(ell, _binned(sky.observed_alm[index]), label="observed (with beam and noise)")
+        power.plot(ell, bin_spectrum(noise[index], _BINS), "--", color="0.4", label="noise / beam²")
+        ratio.plot(ell, unlensed / lensed, label="this sky")
+        expected = [bin_spectrum(spectra[index, : lmax + 1], _BINS) for spectra in (theory.unlensed, theory.lensed)]
+        ratio.plot(ell, np.where(expected[0] > 0, safe_divide(*expected), np.nan), "k:", label="CAMB")
+    panels[0, 0].legend()
+    panels[0, 1].legend()
+
+
+def _draw_delensed(figure: Figure, dataset: Store, name: str, predictions: dict[str, Prediction]) -> None:
+    sky, ell = dataset.sky(name), bin_centres(dataset.recipe.lmax, _BINS)
+    lines = {}
+    for index, (power, ratio) in enumerate(_spectrum_panels(figure, "ratio to unlensed")):
+        true, lensed = _binned(sky.unlensed_alm[index]), _binned(sky.lensed_alm[index])
+        (lines["unlensed"],) = power.plot(ell, true, "k")
+        curves = {"lensed": (lensed, "0.6")}
+        for number, (path, prediction) in enumerate(predictions.items()):
+            if FIELDS[index] in prediction:
+                curves[path] = _binned(prediction[FIELDS[index]]), f"C{number}"
+        for label, (values, colour) in curves.items():
+            (lines[label],) = power.plot(ell, values, color=colour)
+            ratio.plot(ell, values / true, color=colour)
+        power.set_ylim(bottom=np.nanmin([true, lensed]) / 10)
+        ratio.set_ylim((1e-3, 1e3) if index == 2 else (0.7, 1.3))
+    figure.legend(lines.values(), [f" {label}" for label in lines], loc="outside lower center", ncols=4)
+
+
+def _draw_layout(figure: Figure, dataset: Store, sky: str, rotation: int) -> None:
+    import healpy
+
+    alm = rotate_alm(dataset.alm(sky, "observed_alm", [0]), dataset.recipe.rotations[rotation])
+    nside = dataset.recipe.nside
+    projection = healpy.projector.MollweideProj(xsize=_LAYOUT_WIDTH)
+
+    def project(values: np.ndarray, nside: int) -> np.ndarray:
+        return np.ma.masked_invalid(projection.projmap(values, lambda *xyz: healpy.vec2pix(nside, *xyz, nest=True)))
+
+    image, numbers = project(alm_to_maps(alm, nside)[0], nside), project(np.arange(float(PATCH_COUNT)), 4)
+    image[(np.roll(numbers, 1, 0) != numbers) | (np.roll(numbers, 1, 1) != numbers)] = np.ma.masked
+    figure.set_size_inches(12, 7)
+    axes = figure.subplots()
+    limit = 3 * image.std()
+    shown = axes.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=projection.get_extent())
+    for patch, (x, y) in enumerate(zip(*projection.vec2xy(*healpy.pix2vec(4, np.arange(PATCH_COUNT), nest=True)))):
+        axes.text(x, y, str(patch), ha="center", va="center", size=7, bbox={"color": "w", "alpha": 0.7, "pad": 1})
+    axes.set_axis_off()
+    figure.colorbar(shown, location="bottom", shrink=0.4, label="observed T [μK]")
+
+
+def _draw_patches(figure: Figure, dataset: Store, sky: str, prediction: Prediction, patch: int, rotation: int) -> None:
+    fields = [field for field in FIELDS if field in prediction]
+    figure.set_size_inches(14, 3.1 * len(fields) + 0.4)
+    recipe = dataset.recipe
+    for field, row in zip(fields, figure.subplots(len(fields), 4, squeeze=False)):
+        alm = [dataset.alm(sky, name, [FIELDS.index(field)])[0] for name in ("observed_alm", "unlensed_alm")]
+        _, patches = next(
+            rotated_patches(np.stack([*alm, prediction[field]]), recipe.nside, [recipe.rotations[rotation]])
+        )
+        observed, true, predicted = patches[patch]
+        images = {
+            "input": observed,
+            "truth": true,
+            "prediction": predicted,
+            "prediction − truth": predicted - true,
+        }
+        for axes, (title, image) in zip(row, images.items()):
+            limit = np.abs(true if title == "prediction" and true.any() else image).max() or 1
+            figure.colorbar(axes.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit, origin="lower"), label="μK")
+            axes.set(title=f"{field} {title}", xticks=[], yticks=[])

@@ -1,0 +1,91 @@
+"""Commands that make, move and check datasets."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import delensbench
+from delensbench.cli.options import Layers, Scheduler, Skies, Splits, Store, StoredRotations, fail_on
+
+app = Typer()
+
+
+@app.command()
+def generate(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="demo, lite, paper or a TOML file.")],
+    store: Store,
+    splits: Splits = None,
+    skies: Skies = None,
+    layers: Layers = None,
+    rotations: StoredRotations = None,
+    scheduler: Scheduler = None,
+    secret: Annotated[Path | None, Option(metavar="FILE", help="Make a sealed challenge from this secret.")] = None,
+) -> None:
+    """Simulate skies into a store. Run again, it resumes, adds or repairs."""
+    delensbench.generate(recipe, store, splits, skies, layers, rotations, scheduler, secret)
+
+
+@app.command()
+def materialize(
+    store: Store,
+    layers: Layers = "maps,patches",
+    rotations: StoredRotations = None,
+    splits: Splits = None,
+    skies: Skies = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Build the maps or patches layers from a store's alm."""
+    delensbench.materialize(store, layers, rotations, splits, skies, scheduler)
+
+
+@app.command()
+def info(store: Store) -> None:
+    """Show what a store holds."""
+    from delensbench.cli.tables import print_store
+
+    print_store(delensbench.info(store))
+
+
+@app.command()
+def verify(store: Store, scheduler: Scheduler = None) -> None:
+    """Check a store's completeness, checksums and fingerprints."""
+    fail_on(delensbench.verify(store, scheduler))
+    print(f"{store} is complete and sound.")
+
+
+@app.command()
+def download(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A URL, a folder or a recipe.")],
+    store: Store,
+    splits: Splits = None,
+    skies: Skies = None,
+    layers: Layers = "alm",
+    rotations: StoredRotations = None,
+) -> None:
+    """Copy a published dataset, checking every file. Run again, it resumes or repairs."""
+    delensbench.download(source, store, splits, skies, layers, rotations)
+
+
+@app.command()
+def publish(
+    store: Store,
+    url: Annotated[str, Argument(metavar="URL", help="A new folder, or an fsspec URL such as s3://bucket/lite-v1.")],
+    layers: Layers = None,
+) -> None:
+    """Write an immutable copy that any static file server can serve."""
+    delensbench.publish(store, url, layers)
+    print(f"Published {url}")
+
+
+@app.command()
+def export(
+    store: Store,
+    out: Annotated[Path, Argument(metavar="DIR", help="Files go to DIR/VARIABLE/SKY.fits.")],
+    splits: Splits = None,
+    skies: Skies = None,
+    variables: Annotated[str, Option(metavar="NAMES", help="Some of observed,lensed,unlensed,phi.")] = "observed",
+    teb: Annotated[bool, Option("--teb", help="Write T, E and B in place of T, Q and U.")] = False,
+) -> None:
+    """Write skies as HEALPix FITS files."""
+    delensbench.export(store, out, splits, skies, variables, teb)

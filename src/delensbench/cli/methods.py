@@ -1,0 +1,131 @@
+"""Commands that run and score methods."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import delensbench
+from delensbench.cli import options
+from delensbench.errors import InputError
+
+app = Typer()
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("delensbench-demo"),
+) -> None:
+    """Generate five skies, score the quick baselines and rank them."""
+    from delensbench.cli.tables import print_board
+
+    print_board(delensbench.demo(out))
+    print(f"\nThe leaderboard is {out / 'site' / 'index.html'}")
+
+
+@app.command()
+def run(
+    method: Annotated[str, Argument(metavar="METHOD", help="A built-in name, module:function or file.py:function.")],
+    store: options.Store,
+    predictions: Annotated[str, Argument(metavar="PREDICTIONS", help="The store to write.")],
+    splits: options.Splits = None,
+    skies: options.Skies = None,
+    rotations: Annotated[int | None, Option(metavar="N", help="For a patch method: average N rotations.")] = None,
+    settings: options.Settings = None,
+    rescale: options.Rescale = False,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Run a method on the test and ood skies. Run again, it resumes."""
+    chosen = options.parse_settings(settings) | ({} if rotations is None else {"rotations": rotations})
+    delensbench.run(method, store, predictions, splits, skies, chosen, rescale, scheduler)
+
+
+@app.command()
+def train(
+    config: Annotated[str, Argument(metavar="CONFIG", help="unetpp, unetpp-joint or a TOML file.")],
+    store: options.Store,
+    run_dir: Annotated[Path, Argument(metavar="RUN_DIR", help="Where weights, checkpoints and loss.png go.")],
+    minutes: Annotated[float | None, Option(help="Stop after this much training, resumes included.")] = None,
+    settings: options.Settings = None,
+) -> None:
+    """Train UNet++ on all visible GPUs. Run again, it resumes."""
+    chosen = options.parse_settings(settings) | ({} if minutes is None else {"minutes": minutes})
+    delensbench.train(config, store, run_dir, chosen)
+
+
+@app.command()
+def evaluate(
+    store: options.Store,
+    predictions: options.Predictions,
+    splits: options.Splits = None,
+    skies: options.Skies = None,
+    json: Annotated[Path | None, Option(metavar="FILE", help="Also write every score here.")] = None,
+    check: Annotated[bool, Option("--check", help="Only list the problems. Needs no truth.")] = False,
+    unit: options.Unit = None,
+    ordering: options.Ordering = None,
+    polarization: options.Polarization = None,
+    columns: options.Columns = None,
+    allow_uncorrelated: options.AllowUncorrelated = False,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Score predictions against the truth."""
+    from delensbench.cli.tables import print_evaluation
+
+    conventions = delensbench.Conventions(unit, ordering, polarization, columns, allow_uncorrelated)
+    if check:
+        options.fail_on(delensbench.check_predictions(store, predictions, splits, skies, conventions, scheduler))
+        print(f"{predictions} is ready to be scored.")
+        return
+    evaluation = delensbench.evaluate(store, predictions, splits, skies, conventions, scheduler)
+    print_evaluation(evaluation)
+    if json:
+        evaluation.write_json(json)
+
+
+@app.command()
+def plot(
+    kind: Annotated[str, Argument(metavar="KIND", help="spectra, layout, patches or delensed.")],
+    store: options.Store,
+    out: Annotated[Path, Option(metavar="FILE", help="A .png, .pdf or .svg file.")],
+    predictions: Annotated[list[str] | None, Argument(metavar="[PREDICTIONS]...", help="For the last two.")] = None,
+    sky: Annotated[str | None, Option(metavar="NAME", help="By default, the first test sky.")] = None,
+    patch: int = 100,
+    rotation: int = 0,
+    unit: options.Unit = None,
+    ordering: options.Ordering = None,
+    polarization: options.Polarization = None,
+    columns: options.Columns = None,
+) -> None:
+    """Draw a sky's spectra, the patch layout, or a prediction's patches or spectra."""
+    conventions = delensbench.Conventions(unit, ordering, polarization, columns, allow_uncorrelated=True)
+    delensbench.plot(kind, store, out, predictions or [], sky, patch, rotation, conventions)
+    print(out)
+
+
+@app.command()
+def delens(
+    source: Annotated[Path, Argument(metavar="MAP.fits", help="A full-sky HEALPix T/Q/U map.")],
+    out: Annotated[Path, Argument(metavar="OUT.fits")],
+    beam: Annotated[float, Option(metavar="ARCMIN", help="The Gaussian beam's FWHM.")],
+    noise: Annotated[str, Option(metavar="T[,P]", help="White noise in μK·arcmin. P defaults to √2·T.")],
+    method: Annotated[str, Option(metavar="NAME", help="As for `run`.")] = "qe",
+    phi: Annotated[Path | None, Option(metavar="FILE", help="Where φ goes; by default OUT_phi.fits.")] = None,
+    lmax: Annotated[int | None, Option(help="By default 2·nside, up to 3000.")] = None,
+    unit: options.Unit = None,
+    ordering: options.Ordering = None,
+    polarization: options.Polarization = None,
+    columns: options.Columns = None,
+    settings: options.Settings = None,
+    rescale: options.Rescale = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the outputs if they exist.")] = False,
+) -> None:
+    """Delens your own map."""
+    try:
+        levels = [float(level) for level in noise.split(",")]
+    except ValueError:
+        raise InputError(f"--noise takes one number, or two such as 1.5,2.1, not {noise!r}") from None
+    if len(levels) == 2 and noise.replace(",", "").isdecimal():
+        raise InputError(f"--noise {noise} could be two levels or a decimal comma; write each with a point, as 1.0,5.0")
+    conventions = delensbench.Conventions(unit, ordering, polarization, columns)
+    chosen = options.parse_settings(settings)
+    delensbench.delens(source, out, beam, levels, method, phi, lmax, conventions, chosen, rescale, overwrite)

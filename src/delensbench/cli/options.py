@@ -1,0 +1,50 @@
+"""Arguments and options that several commands share."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from delensbench.errors import InputError
+
+Store = Annotated[str, Argument(metavar="STORE", help="A dataset store: a folder or a URL.")]
+Predictions = Annotated[
+    str, Argument(metavar="PREDICTIONS", help="A store written by `run`, or a folder of FITS or .npy files.")
+]
+Splits = Annotated[str | None, Option(metavar="NAMES", help="Some of train,val,test,ood.")]
+Skies = Annotated[str | None, Option(metavar="N", help="The first N of each split, or names: test-000,ood-003.")]
+Layers = Annotated[str | None, Option(metavar="NAMES", help="Some of alm,maps,patches.")]
+StoredRotations = Annotated[int | None, Option(metavar="N", help="Store the patches of the first N rotations.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this dask cluster.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to pass on. May be repeated.")
+]
+Rescale = Annotated[bool, Option("--rescale", help="Rescale the output to an unbiased spectrum, without the truth.")]
+
+Unit = Annotated[str | None, Option(metavar="K|mK|uK", help="The files' unit, whatever their header says.")]
+Ordering = Annotated[str | None, Option(metavar="RING|NESTED", help="The files' pixel ordering.")]
+Polarization = Annotated[str | None, Option(metavar="COSMO|IAU", help="The files' convention for the sign of U.")]
+Columns = Annotated[str | None, Option(metavar="NAMES", help="What the files hold, in order: T,E,B or T,Q,U, say.")]
+AllowUncorrelated = Annotated[
+    bool, Option("--allow-uncorrelated", help="Accept files that do not follow the observed sky.")
+]
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
+    """Values are JSON where they can be, and otherwise text."""
+    settings = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
+        try:
+            settings[key] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            settings[key] = value
+    return settings
+
+
+def fail_on(problems: list[str]) -> None:
+    if problems:
+        count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
+        raise InputError("\n- ".join([count, *problems]))

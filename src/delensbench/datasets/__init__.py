@@ -1,0 +1,1 @@
+"""Recipes, generation, the store, transfer and loaders."""

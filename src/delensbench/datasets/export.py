@@ -1,0 +1,117 @@
+"""`export`: skies as standard HEALPix FITS files."""
+
+import uuid
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from delensbench.datasets.generation import Names, SkyChoice
+from delensbench.datasets.skies import choose
+from delensbench.datasets.store import Store, StorePath
+from delensbench.errors import StoreError
+from delensbench.sky.harmonics import FIELDS
+from delensbench.sky.healpix import alm_to_maps, alm_to_tqu, nested_index, scatter
+from delensbench.storage.jobs import Job, Task, log
+from delensbench.storage.location import PARTIAL_SUFFIX, Folder, format_size
+
+VARIABLES = ("observed", "lensed", "unlensed", "phi")
+_COLUMN_NAMES = {
+    "T": "TEMPERATURE",
+    "Q": "Q_POLARISATION",
+    "U": "U_POLARISATION",
+    "E": "E_MODE",
+    "B": "B_MODE",
+}
+_BYTES_PER_PIXEL = 50  # a task's peak memory
+
+
+def write_fits(path: Path, maps: dict[str, np.ndarray], ordering: str, cards: dict[str, Any]) -> None:
+    """Write NESTED maps in μK, with every convention stated in the header. The file appears whole or not at all."""
+    import healpy
+
+    values = list(maps.values())
+    if ordering == "RING":
+        values = [scatter(row, nested_index(healpy.npix2nside(len(row)))) for row in values]
+    partial_file = path.with_name(f"{uuid.uuid4().hex}{PARTIAL_SUFFIX}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        healpy.write_map(
+            partial_file,
+            values,
+            nest=ordering == "NESTED",
+            dtype=np.float32,
+            column_names=[_COLUMN_NAMES.get(name, name.upper()) for name in maps],
+            column_units=["rad2" if name == "phi" else "uK_CMB" for name in maps],
+            extra_header=list(({"POLCCONV": "COSMO"} | cards).items()),
+        )
+        partial_file.replace(path)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error}") from error
+    finally:
+        if partial_file.exists():
+            partial_file.unlink()
+
+
+def export(
+    store: StorePath,
+    out: str | Path,
+    splits: Names = None,
+    skies: SkyChoice = None,
+    variables: Names = "observed",
+    teb: bool = False,
+) -> list[Path]:
+    """Write OUT/VARIABLE/SKY.fits in RING order: T, Q and U, or with `teb` T, E and B.
+
+    A file that this dataset has already put there is kept, and any other is refused.
+    """
+    source, folder = Store.open(store), Path(out).resolve()
+    names, chosen = source.skies(splits, skies), choose("variable", variables or "observed", VARIABLES)
+    if chosen != ["observed"]:
+        source.require_truth(names)
+    paths = {(variable, sky): folder / variable / f"{sky}.fits" for variable in chosen for sky in names}
+    todo = {key: path for key, path in paths.items() if not _is_exported(path, _cards(source, *key, teb))}
+    pixels = 12 * source.recipe.nside**2
+    size = sum(4 * pixels * (1 if variable == "phi" else 3) for variable, _ in todo)
+    log.info("%d files, %s, to write to %s", len(todo), format_size(size), folder)
+    if size > Folder(folder).free_bytes():
+        raise StoreError(f"this needs {format_size(size)} and {folder} has less free; choose --splits or --skies")
+    tasks = {
+        f"{variable}/{sky}": Task(partial(_export_sky, source.for_sky(sky), variable, sky, teb, path))
+        for (variable, sky), path in todo.items()
+    }
+    Job("Exporting", tasks, _BYTES_PER_PIXEL * pixels).run()
+    return list(paths.values())
+
+
+def _cards(store: Store, variable: str, sky: str, teb: bool) -> dict[str, Any]:
+    cards = {"DATASET": store.identity, "SKY": sky, "CONTENT": variable, "LMAX": store.recipe.lmax}
+    cards["BASIS"] = "TEB" if teb else "TQU"
+    if variable == "observed":
+        instrument = store.layout.skies[sky].instrument
+        cards |= {"FWHM": instrument.beam_fwhm, "NOISE_T": instrument.noise_t, "NOISE_P": instrument.noise_p}
+    return cards
+
+
+def _is_exported(path: Path, cards: dict[str, Any]) -> bool:
+    from astropy.io import fits
+
+    if not path.exists():
+        return False
+    try:
+        header = fits.getheader(path, 1)
+    except (OSError, IndexError):
+        header = {}
+    if any(header.get(key) != cards[key] for key in ("DATASET", "SKY", "CONTENT", "BASIS")):
+        raise StoreError(f"{path} exists and is not this export's; choose a new folder")
+    return True
+
+
+def _export_sky(store: Store, variable: str, sky: str, teb: bool, path: Path) -> None:
+    alm, nside = store.alm(sky, f"{variable}_alm"), store.recipe.nside
+    if variable == "phi":
+        maps = {"phi": alm_to_maps(alm, nside)}
+    else:
+        maps = dict(zip(FIELDS, alm_to_maps(alm, nside))) if teb else dict(zip("TQU", alm_to_tqu(alm, nside)))
+    write_fits(path, maps, "RING", _cards(store, variable, sky, teb))

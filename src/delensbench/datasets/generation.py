@@ -1,0 +1,181 @@
+"""`generate` and `materialize`: plan the units asked for, then make those that are missing or damaged."""
+
+from collections.abc import Iterable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from delensbench.datasets.layout import FIDUCIAL_UNIT, Layout, parse_unit, unit_name
+from delensbench.datasets.recipe import LAYERS, SPLITS, Recipe, load_recipe
+from delensbench.datasets.skies import choose, describe_sky, read_secret, seal_recipe, select_skies, sky_seed
+from delensbench.datasets.store import Store, StorePath
+from delensbench.datasets.units import make_alm, make_fiducial, make_maps, make_patches
+from delensbench.datasets.verification import find_bad_units
+from delensbench.errors import InputError, StoreError
+from delensbench.sky.rotations import tilings
+from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, existing_or_new, writing
+from delensbench.storage.jobs import Job, Task, log
+from delensbench.storage.location import format_size, locate
+
+Names = str | Iterable[str] | None
+SkyChoice = int | Names
+
+_LIBRARIES = ("delensbench", "camb", "ducc0", "numpy")
+_DISK_MARGIN = 20e6  # bytes, for the metadata and the manifest
+
+
+def generate(
+    recipe: Recipe | str | Path,
+    store: StorePath,
+    splits: Names = None,
+    skies: SkyChoice = None,
+    layers: Names = None,
+    rotations: int | None = None,
+    scheduler: str | None = None,
+    secret: str | Path | None = None,
+) -> None:
+    """Simulate a recipe's skies into a store, keeping what it already holds and repairing what is damaged.
+
+    `skies` is a number (the first N of each split) or names. `layers` and `rotations` default to the
+    recipe's. `secret` is the file of an organiser who is making a sealed challenge.
+    """
+    key = read_secret(secret) if secret else None
+    recipe = seal_recipe(load_recipe(recipe), key)
+    every_sky = recipe.all_skies()
+    wanted = plan_units(recipe, select_skies(every_sky, splits, skies), layers or recipe.layers, rotations)
+    layout = Layout(
+        identity=recipe.identity,
+        recipe=recipe,
+        libraries={name: version(name) for name in _LIBRARIES},
+        skies={name: describe_sky(recipe, name, key) for name in every_sky},
+    )
+    location = locate(store)
+    new = Manifest(kind="dataset", header=layout.model_dump(mode="json"))
+    require_room(same_dataset(existing_or_new(location, new), layout), wanted)
+    with writing(location, new) as archive:
+        _fill(same_dataset(archive, layout), wanted, scheduler, key)
+
+
+def materialize(
+    store: StorePath,
+    layers: Names = "maps,patches",
+    rotations: int | None = None,
+    splits: Names = None,
+    skies: SkyChoice = None,
+    scheduler: str | None = None,
+) -> None:
+    """Add the maps or patches layers to a store, from its alm."""
+    found = Store.open(store, allow_unfinished=True)
+    for unit in found.archive.manifest.pending:
+        if parse_unit(unit)[1] in ("alm", FIDUCIAL_UNIT):
+            raise StoreError(f"{found} lacks {unit}; run `delensbench generate` or `download` again to finish it")
+    wanted = plan_units(found.recipe, found.skies(splits, skies), layers or LAYERS, rotations)
+    require_room(found, wanted)
+    with writing(found.archive.location, found.archive.manifest) as archive:
+        _fill(Store(archive), wanted, scheduler, None)
+
+
+def plan_units(recipe: Recipe, skies: list[str], layers: str | Iterable[str], rotations: int | None) -> list[str]:
+    """The units that hold these layers of these skies. The alm layer is always among them."""
+    chosen = choose("layer", layers, LAYERS)
+    if rotations is not None and "patches" not in chosen:
+        raise InputError("rotations are stored as patches: add patches to the layers")
+    rotations = recipe.stored_rotations if rotations is None else rotations
+    if not 1 <= rotations <= len(recipe.rotations):
+        raise InputError(f"rotations must be from 1 to {len(recipe.rotations)}, not {rotations}")
+    parts = [("alm", 0)]
+    parts += [("maps", 0)] if "maps" in chosen else []
+    parts += [("patches", k) for k in range(rotations)] if "patches" in chosen else []
+    return [FIDUCIAL_UNIT, *(unit_name(sky, *part) for sky in skies for part in parts)]
+
+
+def same_dataset(archive: Archive, layout: Layout) -> Store:
+    """The store, unless it holds a dataset other than `layout`'s."""
+    store = Store(archive)
+    if store.identity != layout.identity:
+        raise StoreError(
+            f"{store} holds another dataset: {store.recipe.name} ({store.identity}), not "
+            f"{layout.recipe.name} ({layout.identity}). Choose a new folder"
+        )
+    if any(store.layout.is_sealed(split) != layout.is_sealed(split) for split in SPLITS):
+        raise StoreError(f"{store}: a sealed release and its organiser's copy cannot share a folder")
+    return store
+
+
+def require_room(store: Store, wanted: list[str]) -> None:
+    """State the size of a job, and refuse it if the disk is too small."""
+    missing = [unit for unit in wanted if unit not in store.archive.manifest.units]
+    needed = sum(map(store.layout.unit_bytes, missing))
+    total = sum(map(store.layout.unit_bytes, wanted))
+    sky_count = sum(parse_unit(unit)[1] == "alm" for unit in wanted)
+    log.info(
+        "%s: %d %s, %s, of which %s to write to %s",
+        *(store.recipe.name, sky_count, "sky" if sky_count == 1 else "skies"),
+        *(format_size(total), format_size(needed), store),
+    )
+    location = store.archive.location
+    if needed and needed + _DISK_MARGIN > location.free_bytes():
+        alm_only = sum(store.layout.unit_bytes(unit) for unit in missing if parse_unit(unit)[1] == "alm")
+        raise StoreError(
+            f"this needs {format_size(needed)} and {location} has {format_size(location.free_bytes())} free. "
+            f"Ask for less: --layers alm ({format_size(alm_only)}; the rest is computed when read), "
+            "--rotations 1, --splits test or --skies 1"
+        )
+
+
+def units_to_make(store: Store, wanted: list[str], scheduler: str | None) -> list[str]:
+    """Those of `wanted` that are not held, and any damaged unit of the same skies."""
+    held = store.archive.manifest.units
+    skies = {parse_unit(unit)[0] for unit in wanted}
+    related = [unit for unit in held if parse_unit(unit)[0] in skies]
+    faults = find_bad_units(store, related, scheduler)
+    for unit in faults:
+        log.info("Repairing %s", unit)
+    todo = [unit for unit in wanted if unit not in held] + list(faults)
+    if todo or store.archive.manifest.pending or METADATA_UNIT not in held:
+        return [*(unit for unit in todo if unit != METADATA_UNIT), METADATA_UNIT]
+    return []
+
+
+def _fill(store: Store, wanted: list[str], scheduler: str | None, secret: bytes | None) -> None:
+    todo = units_to_make(store, wanted, scheduler)
+    if not todo:
+        return
+    recipe = store.recipe
+    tasks = _tasks(store, todo, secret)
+    store.archive.begin(todo)
+    Job("Generating", tasks, _memory_per_task(recipe, todo)).run(scheduler, store.archive.record)
+    store.archive.record_metadata(store.zarr_groups())
+
+
+def _tasks(store: Store, todo: list[str], secret: bytes | None) -> dict[str, Task]:
+    tasks = {}
+    missing: dict[str, dict[str, list[int]]] = {}
+    for sky, layer, rotation in map(parse_unit, todo):
+        if sky:
+            missing.setdefault(sky, {}).setdefault(layer, []).append(rotation)
+    for sky, layers in missing.items():
+        view = store.for_sky(sky)
+        alm_task = unit_name(sky, "alm") if "alm" in layers else None
+        if alm_task:
+            tasks[alm_task] = Task(partial(make_alm, view, sky, sky_seed(store.recipe, sky, "fields", secret)))
+        if "maps" in layers:
+            tasks[unit_name(sky, "maps")] = Task(partial(make_maps, view, sky), alm_task)
+        rotations = layers.get("patches", [])
+        for members in tilings([store.recipe.rotations[k] for k in rotations]):
+            twins = [rotations[member] for member in members]
+            tasks[unit_name(sky, "patches", twins[0])] = Task(partial(make_patches, view, sky, twins), alm_task)
+    if FIDUCIAL_UNIT in todo:
+        # Chained to another task, so that a job of one sky gives that sky every core.
+        first = next(iter(tasks), None)
+        fiducial = partial(make_fiducial, Store(store.archive.only([]), store.layout))
+        tasks[FIDUCIAL_UNIT] = Task(lambda *_: fiducial(), first)
+    return tasks
+
+
+def _memory_per_task(recipe: Recipe, todo: list[str]) -> float:
+    """Bytes, fitted to the peaks in docs/scale.md."""
+    layers = {parse_unit(unit)[1] for unit in todo}
+    lensing = 170 * recipe.lmax_drawn**2 if "alm" in layers else 0
+    mapping = 45 * 12 * recipe.nside**2 if layers & {"maps", "patches"} else 0
+    return 3e8 + max(lensing, mapping)

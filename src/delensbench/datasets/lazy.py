@@ -1,0 +1,115 @@
+"""`open_dataset`: a split as a lazy xarray Dataset, read where stored and computed where not."""
+
+import itertools
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core import indexing
+
+from delensbench.datasets.layout import LAYER_VARIABLES, labels
+from delensbench.datasets.store import Store, StorePath
+from delensbench.errors import InputError
+from delensbench.sky.spectra import SPECTRUM_NAMES
+from delensbench.storage.variable import Variable
+
+
+def open_dataset(store: StorePath, split: str, chunks: dict[str, int] | None = None) -> xr.Dataset:
+    """The skies of a split that a folder or URL holds, with every map and every rotation.
+
+    A selection reads only the chunks that it touches. As in `xarray.open_dataset`, `chunks={}` gives
+    dask arrays, here with one chunk per map.
+    """
+    source = Store.open(store)
+    if "," in split:
+        raise InputError(f"open one split at a time, not {split!r}")
+    skies = source.skies(split)
+    layout, recipe = source.layout, source.recipe
+    variables = {}
+    for name in (name for layer in LAYER_VARIABLES for name in layout.names(split, layer)):
+        variable = layout.variable(split, name)
+        array = _LazyArray(variable, len(skies), partial(_read, source, skies, variable))
+        variables[name] = (tuple(variable.sizes), indexing.LazilyIndexedArray(array), variable.attributes)
+    cell_ids: Any = indexing.LazilyIndexedArray(_CellIds(12 * recipe.nside**2))
+    coordinates = layout.sky_coordinates(skies) | layout.healpix_coordinates(cell_ids)
+    coordinates |= layout.rotation_coordinates(len(recipe.rotations))
+    if "spectra" in variables:
+        coordinates |= labels("spectrum", SPECTRUM_NAMES)
+    attributes = {
+        "name": recipe.name,
+        "identity": source.identity,
+        "nside": recipe.nside,
+        "lmax": recipe.lmax,
+    }
+    dataset = xr.Dataset(variables, coordinates, attributes)
+    if chunks is None:
+        return dataset
+    return dataset.chunk({"sky": 1, "rotation": 1, "field": 1} | chunks, token=uuid.uuid4().hex)
+
+
+def _read(
+    store: Store,
+    skies: list[str],
+    variable: Variable,
+    chunks: np.ndarray,
+    sky: int,
+    field: int = 0,
+    rotation: int = 0,
+) -> np.ndarray:
+    if variable.name == "spectra":
+        return store.spectra(skies[sky]).as_table()
+    if variable.name in LAYER_VARIABLES["alm"]:
+        return store.alm(skies[sky], variable.name, [field])
+    return store.chunks(skies[sky], variable.name, field, chunks, rotation)
+
+
+class _CellIds(xr.backends.BackendArray):
+    def __init__(self, count: int) -> None:
+        self.shape, self.dtype = (count,), np.dtype(np.uint32)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return np.asarray(np.arange(self.shape[0], dtype=self.dtype)[key.tuple])
+
+
+class _LazyArray(xr.backends.BackendArray):
+    def __init__(self, variable: Variable, sky_count: int, read: Callable[..., np.ndarray]) -> None:
+        self.variable = variable
+        self.shape = tuple((variable.sizes | {"sky": sky_count}).values())
+        self.dtype = np.dtype(variable.dtype)
+        self._read = read
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._select)
+
+    def _select(self, key: tuple[Any, ...]) -> np.ndarray:
+        """`key` has an integer, a slice or sorted indices for each dimension."""
+        picked = {
+            dim: np.atleast_1d(np.arange(*part.indices(size)) if isinstance(part, slice) else part % size)
+            for dim, size, part in zip(self.variable.sizes, self.shape, key)
+        }
+        out = np.empty([len(indices) for indices in picked.values()], self.dtype)
+        if out.size:
+            self._fill(out, picked)
+        return out[tuple(0 if np.isscalar(part) else slice(None) for part in key)]
+
+    def _fill(self, out: np.ndarray, picked: dict[str, np.ndarray]) -> None:
+        variable = self.variable
+        along, *others = (picked[dim] for dim in variable.file_dims)
+        length = variable.chunk_shape[0]
+        if len(along) == variable.file_shape[0] and (np.diff(along) == 1).all():
+            chunks = np.arange(variable.chunks_per_file)
+            within: Any = slice(None)
+        else:
+            chunks, place = np.unique(along // length, return_inverse=True)
+            within = place * length + along % length
+        outer = {dim: indices for dim, indices in picked.items() if dim not in variable.file_dims}
+        for places in itertools.product(*(range(len(indices)) for indices in outer.values())):
+            at = dict(zip(outer, places))
+            values = self._read(chunks, **{dim: int(outer[dim][place]) for dim, place in at.items()})
+            values = values.reshape(-1, *variable.file_shape[1:])[within]
+            for axis, indices in enumerate(others, 1):
+                values = values.take(indices, axis)
+            out[tuple(at.get(dim, slice(None)) for dim in picked)] = values

@@ -1,0 +1,210 @@
+"""Shuffled batches of patches for NumPy, tf.data and PyTorch, over one reader."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from delensbench.datasets.generation import SkyChoice
+from delensbench.datasets.layout import SOURCES, unit_name
+from delensbench.datasets.skies import choose, index_of
+from delensbench.datasets.store import Store, StorePath
+from delensbench.errors import InputError, StoreError
+from delensbench.sky.harmonics import FIELDS
+from delensbench.sky.patches import PATCH_COUNT, patch_side
+from delensbench.sky.rotations import rotated_patches
+from delensbench.storage.location import Remote
+
+Batch = tuple[np.ndarray, ...]  # inputs, then targets, each (batch, channel, y, x)
+BlockMaker = Callable[[str, int], Batch]  # the 192 patches of a sky at a rotation
+
+# Where patches are computed, a rotated sky at a time, this many pixels of each channel are mixed.
+_WINDOW_PIXELS = 4 * 12 * 512**2
+_REMOTE_REQUESTS = 16
+
+
+class PatchLoader:
+    """Batches of (observed, unlensed) float32 patches, each (batch, field, y, x). A sealed split has no second.
+
+    Across the `world_size` ranks, an epoch has each patch once, in an order set by the seed and the epoch.
+    `rotations` is the first N, or a list; it defaults to those that the recipe stores. `normalize` divides
+    each field by its rms over the store's training skies. `drop_remainder` gives every rank the same number of
+    whole batches. `make_block` replaces the store's patches with others of the caller's making.
+    """
+
+    def __init__(
+        self,
+        store: StorePath,
+        split: str = "train",
+        batch_size: int = 64,
+        fields: str = "T,E,B",
+        rotations: int | list[int] | None = None,
+        skies: SkyChoice = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        normalize: bool = True,
+        rank: int = 0,
+        world_size: int = 1,
+        drop_remainder: bool = False,
+        prefetch: int = 4,
+        make_block: BlockMaker | None = None,
+    ) -> None:
+        if batch_size < 1 or prefetch < 0 or seed < 0 or not 0 <= rank < world_size:
+            raise InputError("a loader needs batch_size ≥ 1, prefetch ≥ 0, seed ≥ 0 and 0 ≤ rank < world_size")
+        if "," in split:
+            raise InputError(f"a loader reads one split, not {split!r}")
+        self.store = Store.open(store)
+        recipe = self.store.recipe
+        rotations = recipe.stored_rotations if rotations is None else rotations
+        indices = list(range(rotations) if isinstance(rotations, int) else dict.fromkeys(rotations))
+        if not indices or not all(0 <= k < len(recipe.rotations) for k in indices):
+            raise InputError(f"rotations must be among the recipe's {len(recipe.rotations)}, not {rotations}")
+        self.blocks = [(sky, k) for sky in self.store.skies(split, skies) for k in indices]
+        self.fields = [FIELDS.index(name) for name in choose("field", fields, FIELDS)]
+        self.batch_size, self.shuffle, self.seed, self.prefetch = batch_size, shuffle, seed, prefetch
+        self.rank, self.world_size, self.drop_remainder = rank, world_size, drop_remainder
+        self._variables = [
+            self.store.layout.variable(split, name) for name in self.store.layout.names(split, "patches")
+        ]
+        self._make_block = make_block or self._load_block
+        self._is_stored = not make_block and all(self.store.holds(sky, "patches", k) for sky, k in self.blocks)
+        self._next_epoch = 0
+        # What each array was divided by, (field,): multiply a prediction by the last to get μK.
+        self.scales = self._training_scales() if normalize and not make_block else None
+
+    def _training_scales(self) -> list[np.ndarray]:
+        statistics = self.store.training_statistics
+        if statistics is None:
+            raise StoreError(f"{self.store} has no training skies to normalise by; add some, or pass normalize=False")
+        rms = [np.array(statistics[source], np.float32)[self.fields] for source in SOURCES]
+        return [np.where(values > 0, values, 1) for values in rms]
+
+    def _share(self) -> range:
+        total = len(self.blocks) * PATCH_COUNT
+        if self.drop_remainder:
+            total -= total % (self.batch_size * self.world_size)
+        return range(total * self.rank // self.world_size, total * (self.rank + 1) // self.world_size)
+
+    def __len__(self) -> int:
+        return -(-len(self._share()) // self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Each pass is the next epoch."""
+        self._next_epoch += 1
+        return self.epoch(self._next_epoch - 1)
+
+    def epoch(self, epoch: int, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
+        """This rank's batches of an epoch, from number `start` to `stop`."""
+        share = self._share()
+        order, windows = self._order(epoch)
+        stop = len(self) if stop is None else stop
+        order = order[share.start : share.stop][start * self.batch_size : stop * self.batch_size]
+        batches = (order[first : first + self.batch_size] for first in range(0, len(order), self.batch_size))
+        if self._is_stored:
+            return _ahead(map(self._read_batch, batches), self.prefetch)
+        return _ahead(self._mix_blocks(order, windows), self.prefetch)
+
+    def _order(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Samples, as block·192 + patch, and the window within which each block's are mixed."""
+        rng = np.random.default_rng([self.seed, epoch])
+        count = len(self.blocks)
+        width = count if self._is_stored else max(1, _WINDOW_PIXELS // (12 * self.store.recipe.nside**2))
+        blocks = rng.permutation(count) if self.shuffle else np.arange(count)
+        windows = np.argsort(blocks) // width
+        samples = (blocks[:, None] * PATCH_COUNT + np.arange(PATCH_COUNT)).ravel()
+        for first in range(0, len(samples) if self.shuffle else 0, width * PATCH_COUNT):
+            rng.shuffle(samples[first : first + width * PATCH_COUNT])
+        return samples, windows
+
+    def _read_batch(self, samples: np.ndarray) -> Batch:
+        side = patch_side(self.store.recipe.nside)
+        batch = np.empty((len(self._variables), len(samples), len(self.fields), side, side), np.float32)
+
+        def read(place: tuple[int, ...]) -> None:
+            source, row, channel = place
+            block, patch = divmod(int(samples[row]), PATCH_COUNT)
+            sky, rotation = self.blocks[block]
+            position = {"sky": index_of(sky), "rotation": rotation, "field": self.fields[channel]}
+            unit = unit_name(sky, "patches", rotation)
+            batch[place] = self.store.archive.read_chunks(
+                unit, self._variables[source], range(patch, patch + 1), **position
+            )
+
+        places = np.ndindex(batch.shape[:3])
+        if isinstance(self.store.archive.location, Remote):
+            with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
+                list(pool.map(read, places))
+        else:
+            for place in places:
+                read(place)
+        return self._normalized(tuple(batch))
+
+    def _normalized(self, batch: Batch) -> Batch:
+        for values, scale in zip(batch, self.scales or ()):
+            values /= scale[:, None, None]
+        return batch
+
+    def _load_block(self, sky: str, rotation: int) -> Batch:
+        store, recipe, every_patch = self.store, self.store.recipe, np.arange(PATCH_COUNT)
+        block = []
+        for variable in self._variables:
+            if store.holds(sky, "patches", rotation):
+                maps = [store.chunks(sky, variable.name, field, every_patch, rotation) for field in self.fields]
+                block.append(np.concatenate(maps, axis=1))
+            else:
+                alm = store.alm(sky, variable.name.replace("patches", "alm"), self.fields)
+                block.append(next(rotated_patches(alm, recipe.nside, [recipe.rotations[rotation]]))[1])
+        return self._normalized(tuple(block))
+
+    def _mix_blocks(self, order: np.ndarray, windows: np.ndarray) -> Iterator[Batch]:
+        def load(samples: np.ndarray) -> tuple[np.ndarray, dict[int, Batch]]:
+            return samples, {block: self._make_block(*self.blocks[block]) for block in set(samples // PATCH_COUNT)}
+
+        groups = np.split(order, np.flatnonzero(np.diff(windows[order // PATCH_COUNT])) + 1)
+        # Copied, so that a waiting sample does not keep its whole block in memory.
+        samples = (
+            [values[sample % PATCH_COUNT].copy() for values in blocks[sample // PATCH_COUNT]]
+            for group, blocks in _ahead(map(load, groups), min(1, self.prefetch))
+            for sample in group
+        )
+        while rows := list(itertools.islice(samples, self.batch_size)):
+            yield tuple(map(np.stack, zip(*rows)))
+
+    def to_tensorflow(self) -> Any:
+        """A `tf.data.Dataset` of (batch, y, x, field) patches. Each pass is the next epoch."""
+        import tensorflow as tf
+
+        side = patch_side(self.store.recipe.nside)
+        spec = tf.TensorSpec((None, side, side, len(self.fields)), tf.float32)
+        dataset = tf.data.Dataset.from_generator(
+            lambda: map(channels_last, self), output_signature=(spec,) * len(self._variables)
+        )
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(self)))
+
+    def to_torch(self) -> Any:
+        """An `IterableDataset` of whole batches, for `DataLoader(..., batch_size=None)`."""
+        from delensbench.datasets.torch_dataset import TorchPatches
+
+        return TorchPatches(self)
+
+
+def channels_last(batch: Batch) -> Batch:
+    return tuple(np.moveaxis(values, 1, -1) for values in batch)
+
+
+def _ahead(items: Iterator[Any], count: int) -> Iterator[Any]:
+    """The same items, of which a thread keeps `count` ready. Its errors are raised here."""
+    if not count:
+        yield from items
+        return
+    pool = ThreadPoolExecutor(1)
+    try:
+        queue = deque(pool.submit(next, items, None) for _ in range(count))
+        while (item := queue.popleft().result()) is not None:
+            queue.append(pool.submit(next, items, None))
+            yield item
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,167 @@
+"""Recipes: everything that defines a dataset. The defaults are those of the shipped ones."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from delensbench import resources
+from delensbench.errors import InputError
+from delensbench.settings import Settings, read_toml, validate
+from delensbench.sky.instrument import Instrument
+from delensbench.sky.rotations import ROTATIONS
+from delensbench.sky.spectra import Cosmology
+
+# Raise this with any change that alters the skies made from a recipe.
+GENERATOR_VERSION = 1
+SPLITS = ("train", "val", "test", "ood")
+LAYERS = ("alm", "maps", "patches")
+MAX_NSIDE = 8192
+
+Amplitude = Annotated[float, Field(ge=1e-10, le=1e-8)]
+TensorRatio = Annotated[float, Field(ge=0, le=1)]
+DarkEnergy = Annotated[float, Field(ge=-2, le=-0.4)]
+Tilt = Annotated[float, Field(ge=0.7, le=1.3)]
+Beam = Annotated[float, Field(ge=0, le=600)]
+Count = Annotated[int, Field(ge=0, le=1000, strict=True)]
+ShiftName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.=+-]{0,39}$")]
+
+
+class CosmologySettings(Settings):
+    As: Amplitude = Cosmology.As
+    ns: Tilt = Cosmology.ns
+    r: TensorRatio = Field(Cosmology.r, gt=0)  # A_lens is weighted by the fiducial tensor spectrum
+    w: DarkEnergy = Cosmology.w
+    H0: float = Field(Cosmology.H0, ge=40, le=100)
+    ombh2: float = Field(Cosmology.ombh2, ge=0.01, le=0.04)
+    omch2: float = Field(Cosmology.omch2, ge=0.05, le=0.25)
+    tau: float = Field(Cosmology.tau, ge=0.01, le=0.2)
+
+
+class InstrumentSettings(Settings):
+    beam_fwhm: Beam = Instrument.beam_fwhm
+    noise_t: float = Field(Instrument.noise_t, ge=0, le=1e4)
+    noise_p: float = Field(Instrument.noise_p, ge=0, le=1e4)
+
+
+class SkyCounts(Settings):
+    train: Count = 30
+    val: Count = 3
+    test: Count = 6
+    ood: Count = 24
+
+
+class TrainingGrid(Settings):
+    """Train takes As × r, with w in a Latin square. Val and test are drawn inside these ranges."""
+
+    As: tuple[Amplitude, ...] = Field((2.0e-9, 2.1e-9, 2.2e-9), min_length=1)
+    r: tuple[TensorRatio, ...] = Field(tuple(step / 1000 for step in range(1, 11)), min_length=1)
+    w: tuple[DarkEnergy, ...] = Field((-1.025, -1.0, -0.975), min_length=1)
+
+
+class Shift(Settings):
+    """How an ood sky differs from the fiducial one."""
+
+    name: ShiftName
+    As: Amplitude | None = None
+    ns: Tilt | None = None
+    r: TensorRatio | None = None
+    w: DarkEnergy | None = None
+    lensing_amplitude: float | None = Field(None, gt=0, le=4)
+    noise_factor: float | None = Field(None, ge=0, le=100)
+    beam_fwhm: Beam | None = None
+
+
+SHIFTS = (
+    Shift(name="no-tensors", r=0),
+    Shift(name="high-r", r=0.03),
+    Shift(name="high-As", As=2.5e-9),
+    Shift(name="low-ns", ns=0.93),
+    Shift(name="high-w", w=-0.8),
+    Shift(name="more-lensing", lensing_amplitude=1.3),
+    Shift(name="more-noise", noise_factor=2),
+    Shift(name="wider-beam", beam_fwhm=8.3),
+)
+_NOT_IN_IDENTITY = {"name", "layers", "stored_rotations", "mirrors"}
+
+
+def default_lmax_drawn(lmax: int) -> int:
+    """Lensing makes B from E and φ of much higher ℓ."""
+    return max(lmax + 1024, 2560)
+
+
+class Recipe(Settings):
+    name: str = Field(min_length=1, max_length=60)
+    seed: int = Field(0, ge=0, strict=True)
+    nside: int = Field(ge=16, le=MAX_NSIDE, strict=True)
+    lmax: int = Field(ge=32, strict=True)
+    lmax_drawn: int = Field(0, ge=0, le=20000, strict=True)  # 0 stands for the default
+    cosmology: CosmologySettings = CosmologySettings()
+    instrument: InstrumentSettings = InstrumentSettings()
+    skies: SkyCounts = SkyCounts()
+    grid: TrainingGrid = TrainingGrid()
+    shifts: tuple[Shift, ...] = Field(SHIFTS, min_length=1, max_length=100)
+    rotations: tuple[tuple[float, float], ...] = Field(ROTATIONS, min_length=1, max_length=360)
+    seal: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # a one-way hash of an organiser's secret
+    layers: tuple[Literal["alm", "maps", "patches"], ...] = ("alm", "maps", "patches")
+    stored_rotations: int = Field(1, ge=1, strict=True)
+    mirrors: tuple[str, ...] = ()
+
+    @field_validator("nside")
+    @classmethod
+    def _power_of_two(cls, nside: int) -> int:
+        if nside.bit_count() != 1:
+            raise ValueError(f"must be a power of two, not {nside}")
+        return nside
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.lmax > 2 * self.nside:
+            raise ValueError(f"lmax: {self.lmax} is above 2·nside = {2 * self.nside}; lower lmax or raise nside")
+        if not self.lmax_drawn:
+            self.__dict__["lmax_drawn"] = default_lmax_drawn(self.lmax)
+        if self.lmax_drawn < self.lmax:
+            raise ValueError(f"lmax_drawn: {self.lmax_drawn} is below lmax = {self.lmax}")
+        if self.rotations[0] != (0, 0):
+            raise ValueError("rotations: the first must be the identity, [0, 0]")
+        if self.stored_rotations > len(self.rotations):
+            raise ValueError(f"stored_rotations: the recipe lists only {len(self.rotations)} rotations")
+        if len({shift.name for shift in self.shifts}) < len(self.shifts):
+            raise ValueError("shifts: two have the same name")
+        widest = max(self.instrument.beam_fwhm, *(shift.beam_fwhm or 0 for shift in self.shifts))
+        if Instrument(widest).beam(self.lmax)[-1] < 1e-15:
+            raise ValueError(f"beam_fwhm: {widest}′ leaves no signal at lmax = {self.lmax}; lower lmax")
+        return self
+
+    @property
+    def identity(self) -> str:
+        """The same for every copy of the dataset, however much of it is stored."""
+        physics = self.model_dump(mode="json", exclude=_NOT_IN_IDENTITY, exclude_none=True)
+        canonical = json.dumps([GENERATOR_VERSION, physics], sort_keys=True)
+        return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+
+    @property
+    def fiducial(self) -> Cosmology:
+        return Cosmology(**self.cosmology.model_dump())
+
+    def sky_names(self, split: str) -> list[str]:
+        return [f"{split}-{index:03d}" for index in range(getattr(self.skies, split))]
+
+    def all_skies(self) -> list[str]:
+        return [name for split in SPLITS for name in self.sky_names(split)]
+
+
+def shipped_recipes() -> list[str]:
+    return sorted(path.stem for path in resources.DATASETS.glob("*.toml"))
+
+
+def load_recipe(recipe: "Recipe | str | Path") -> Recipe:
+    """A shipped recipe by its name, or a TOML file."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    path = resources.DATASETS / f"{recipe}.toml" if recipe in shipped_recipes() else Path(recipe)
+    if not path.is_file():
+        raise InputError(f"no recipe {str(recipe)!r}: give a TOML file or one of {', '.join(shipped_recipes())}")
+    return validate(Recipe, {"name": path.stem} | read_toml(path), path)

@@ -1,0 +1,150 @@
+"""What each named sky is: its parameters, its instrument and its random streams."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from delensbench.datasets.recipe import SPLITS, Recipe, Shift, load_recipe
+from delensbench.errors import InputError
+from delensbench.settings import read_limited
+from delensbench.sky.instrument import Instrument
+from delensbench.sky.simulation import Sky, simulate
+from delensbench.sky.spectra import Cosmology, theory_spectra
+
+SEALED_SPLITS = ("test", "ood")
+MIN_SECRET_BYTES = 32
+
+
+@dataclass(frozen=True)
+class SkyInfo:
+    instrument: Instrument
+    cosmology: Cosmology | None  # None in a sealed release
+    shift: str | None = None
+
+
+def split_of(sky: str) -> str:
+    return sky.split("-")[0]
+
+
+def index_of(sky: str) -> int:
+    return int(sky.split("-")[1])
+
+
+def choose(what: str, asked: str | Iterable[str], known: tuple[str, ...]) -> list[str]:
+    """The names asked for, as a list or a comma-separated string, in the order of `known`."""
+    names = [name.strip() for name in (asked.split(",") if isinstance(asked, str) else asked) if name.strip()]
+    unknown = [name for name in names if name not in known]
+    if unknown or not names:
+        problem = f"unknown {what} {unknown[0]!r}" if unknown else f"no {what} given"
+        raise InputError(f"{problem}: choose from {', '.join(known)}")
+    return [name for name in known if name in names]
+
+
+def select_skies(
+    available: Iterable[str], splits: str | Iterable[str] | None, skies: int | str | Iterable[str] | None
+) -> list[str]:
+    """The skies of `splits`: all, the first N of each, or those named."""
+    wanted = SPLITS if splits is None else choose("split", splits, SPLITS)
+    names = [name for name in available if split_of(name) in wanted]
+    if isinstance(skies, str) and skies.lstrip("-").isdecimal():
+        skies = int(skies)
+    if isinstance(skies, int):
+        if skies < 1:
+            raise InputError(f"the number of skies must be at least 1, not {skies}")
+        names = [name for split in wanted for name in [n for n in names if split_of(n) == split][:skies]]
+    elif skies is not None:
+        names = choose("sky", skies, tuple(names))
+    if not names:
+        raise InputError(f"there are no {' or '.join(wanted)} skies; choose other splits, or generate these")
+    return names
+
+
+def read_secret(path: str | Path) -> bytes:
+    # Stripped, since editors add and change final newlines.
+    secret = read_limited(Path(path), 1 << 20).strip()
+    if len(secret) < MIN_SECRET_BYTES:
+        raise InputError(
+            f"{path} is too short to be a secret (under {MIN_SECRET_BYTES} bytes); make one with "
+            'python -c "import secrets; print(secrets.token_hex(32))"'
+        )
+    return secret
+
+
+def seal_recipe(recipe: Recipe, secret: bytes | None) -> Recipe:
+    """The recipe of the sealed challenge that `secret` makes of `recipe`."""
+    if secret is None:
+        return recipe
+    seal = hmac.new(secret, b"seal", hashlib.sha256).hexdigest()
+    if recipe.seal not in (None, seal):
+        raise InputError(f"this is not the secret that {recipe.name} was sealed with")
+    return recipe.model_copy(update={"seal": seal})
+
+
+def sky_seed(recipe: Recipe, name: str, purpose: str, secret: bytes | None = None) -> np.random.SeedSequence:
+    """A seed that depends on the dataset's identity and the sky's name alone."""
+    key = b""
+    if recipe.seal and split_of(name) in SEALED_SPLITS:
+        if secret is None:
+            raise InputError(f"{name} of {recipe.name} is sealed: only its organiser can make it, with --secret")
+        key = secret
+    digest = hmac.digest(key, f"{recipe.identity}/{name}/{purpose}".encode(), hashlib.sha256)
+    return np.random.SeedSequence(int.from_bytes(digest))
+
+
+def describe_sky(recipe: Recipe, name: str, secret: bytes | None = None) -> SkyInfo:
+    """The parameters and instrument of a sky such as test-003 or fresh-12."""
+    split, index = split_of(name), index_of(name)
+    instrument = Instrument(**recipe.instrument.model_dump())
+    grid = recipe.grid
+    if split == "train":
+        row, column = index % len(grid.As), index // len(grid.As) % len(grid.r)
+        w = grid.w[(row + column) % len(grid.w)]
+        return SkyInfo(instrument, replace(recipe.fiducial, As=grid.As[row], r=grid.r[column], w=w))
+
+    *fractions, size = _uniform(sky_seed(recipe, name, "parameters", secret), 4)
+    inside = {
+        key: min(values) + fraction * (max(values) - min(values)) for (key, values), fraction in zip(grid, fractions)
+    }
+    cosmology = replace(recipe.fiducial, **inside)
+    if split != "ood":
+        return SkyInfo(instrument, cosmology)
+    # Shifts take turns, so that the first few ood skies already cover them all.
+    shift = recipe.shifts[index % len(recipe.shifts)]
+    if recipe.seal:
+        return _shifted(cosmology, instrument, shift, 0.5 + size)
+    return _shifted(recipe.fiducial, instrument, shift, None)
+
+
+def _uniform(seed: np.random.SeedSequence, count: int) -> list[float]:
+    """Straight from the seed, whose output NumPy promises to keep."""
+    return [int(word) / 2**32 for word in seed.generate_state(count)]
+
+
+def _shifted(cosmology: Cosmology, instrument: Instrument, shift: Shift, size: float | None) -> SkyInfo:
+    """Apply a shift as stated, or `size` times as far."""
+    start = vars(cosmology) | {"noise_factor": 1.0, "beam_fwhm": instrument.beam_fwhm}
+    values = dict(start)
+    for key, target in shift.model_dump(exclude={"name"}, exclude_none=True).items():
+        moved = target if size is None else start[key] + size * (target - start[key])
+        values[key] = moved if key == "w" else max(moved, 0.0)
+    noise, beam = values.pop("noise_factor"), values.pop("beam_fwhm")
+    instrument = Instrument(beam, noise * instrument.noise_t, noise * instrument.noise_p)
+    return SkyInfo(instrument, Cosmology(**values), shift.name)
+
+
+def simulate_sky(recipe: Recipe | str | Path, seed: int = 0, cosmology: Cosmology | None = None) -> Sky:
+    """A fresh sky in memory, which repeats no sky of the dataset.
+
+    Its parameters are drawn inside the training ranges, unless `cosmology` is given.
+    """
+    recipe = load_recipe(recipe)
+    if seed < 0:
+        raise InputError(f"the seed must not be negative, got {seed}")
+    name = f"fresh-{seed}"
+    info = describe_sky(recipe, name)
+    spectra = theory_spectra(cosmology or info.cosmology or recipe.fiducial, recipe.lmax_drawn)
+    return simulate(spectra, info.instrument, recipe.lmax, sky_seed(recipe, name, "fields"))

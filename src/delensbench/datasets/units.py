@@ -1,0 +1,77 @@
+"""The tasks that make and write a store's units. Each file has one writer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from delensbench.datasets.fingerprints import differences, fingerprint, shipped_fingerprints
+from delensbench.datasets.layout import FIDUCIAL_UNIT, SOURCES, unit_name
+from delensbench.datasets.skies import index_of, split_of
+from delensbench.datasets.store import Store
+from delensbench.errors import StoreError
+from delensbench.sky.harmonics import map_variance, power_spectrum
+from delensbench.sky.healpix import alm_to_maps
+from delensbench.sky.rotations import rotated_patches
+from delensbench.sky.simulation import simulate
+from delensbench.sky.spectra import theory_spectra
+from delensbench.sky.threads import thread_map
+from delensbench.storage.archive import FileRecord, Unit, write_file
+
+Units = dict[str, Unit]
+
+
+def _write(store: Store, sky: str, name: str, values: np.ndarray, **position: int) -> dict[str, FileRecord]:
+    """Write one file, or one for each field if `values` has them all."""
+    variable = store.layout.variable(split_of(sky), name)
+    if values.ndim > len(variable.file_dims):
+        written = thread_map(lambda field: _write(store, sky, name, values[field], field=field, **position), range(3))
+        return {path: record for files in written for path, record in files.items()}
+    path = variable.file(sky=index_of(sky), **position)
+    return write_file(store.archive.location, path, variable.encode(values))
+
+
+def make_fiducial(store: Store) -> Units:
+    variable = store.layout.fiducial
+    table = theory_spectra(store.recipe.fiducial, store.recipe.lmax_drawn).as_table()
+    return {FIDUCIAL_UNIT: Unit(files=write_file(store.archive.location, variable.file(), variable.encode(table)))}
+
+
+def make_alm(store: Store, name: str, seed: np.random.SeedSequence) -> Units:
+    info = store.layout.skies[name]
+    assert info.cosmology is not None
+    spectra = theory_spectra(info.cosmology, store.recipe.lmax_drawn)
+    sky = simulate(spectra, info.instrument, store.recipe.lmax, seed)
+    expected = shipped_fingerprints(store.identity).get(name)
+    if expected and (wrong := differences(fingerprint(sky), expected)):
+        raise StoreError(
+            f"{name} made here does not match the fingerprint of {store.recipe.name} in {', '.join(wrong)}: a "
+            "library has changed its spectra or random streams. Install the versions of camb and numpy "
+            "named in docs/dataset.md, or download the data"
+        )
+    files = _write(store, name, "spectra", spectra.as_table())
+    for variable, alm in vars(sky).items():
+        files |= _write(store, name, variable, alm)
+    variance = {
+        source: map_variance(power_spectrum(getattr(sky, f"{source}_alm"))).tolist()
+        for source in (SOURCES if split_of(name) == "train" else ())
+    }
+    return {unit_name(name, "alm"): Unit(files=files, notes={"variance": variance} if variance else {})}
+
+
+def make_maps(store: Store, sky: str, new_alm: Units | None = None) -> Units:
+    store.archive.manifest.units |= new_alm or {}
+    files: dict[str, FileRecord] = {}
+    for name in store.layout.names(split_of(sky), "maps"):
+        files |= _write(store, sky, name, alm_to_maps(store.alm(sky, f"{name}_alm"), store.recipe.nside))
+    return {unit_name(sky, "maps"): Unit(files=files)}
+
+
+def make_patches(store: Store, sky: str, rotations: Sequence[int], new_alm: Units | None = None) -> Units:
+    store.archive.manifest.units |= new_alm or {}
+    files: dict[int, dict[str, FileRecord]] = {rotation: {} for rotation in rotations}
+    angles = [store.recipe.rotations[rotation] for rotation in rotations]
+    for name in store.layout.names(split_of(sky), "patches"):
+        alm = store.alm(sky, name.replace("patches", "alm"))
+        for k, patches in rotated_patches(alm, store.recipe.nside, angles):
+            files[rotations[k]] |= _write(store, sky, name, patches.swapaxes(0, 1), rotation=rotations[k])
+    return {unit_name(sky, "patches", rotation): Unit(files=files[rotation]) for rotation in rotations}

@@ -1,0 +1,89 @@
+"""The curved-sky lensing operator and its adjoint, shared by the generator and the baselines."""
+
+from typing import Any
+
+import ducc0
+import numpy as np
+
+from delensbench.sky.grids import Grid, as_components
+from delensbench.sky.harmonics import alm_lmax, filter_alm
+from delensbench.sky.threads import thread_count, thread_map
+
+_RINGS_AT_ONCE = 16
+_OVERSAMPLING = {1e-5: 1.6, 1e-4: 1.35}  # by the accuracies on offer: near the least that reaches each
+
+
+def deflection_alm(phi: np.ndarray) -> np.ndarray:
+    """The gradient-mode coefficients √(L(L+1))·φ of the deflection field."""
+    ell = np.arange(alm_lmax(phi) + 1)
+    return filter_alm(phi, np.sqrt(ell * (ell + 1)))
+
+
+def _deflect(grid: Grid, deflection: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The deflected (θ, ϕ) of each pixel, and the angle by which the polarization basis turns."""
+    positions = np.empty((grid.size, 2))
+    basis_rotation = np.empty(grid.size, np.float32)
+
+    # Positions need double precision; a few rings at a time, the wide copies stay small.
+    def deflect_rings(first: int) -> None:
+        rings = {name: values[first : first + _RINGS_AT_ONCE] for name, values in grid.rings.items()}
+        start = rings["ringstart"][0]
+        pixels = slice(start, start + rings["nphi"].sum())
+        rings["ringstart"] = rings["ringstart"] - start
+        wide = deflection[:, pixels].astype(np.float64).T
+        angles = ducc0.misc.get_deflected_angles(**rings, deflect=wide, calc_rotation=True)
+        positions[pixels, 0], positions[pixels, 1], basis_rotation[pixels] = angles.T
+
+    thread_map(deflect_rings, range(0, len(grid.weights), _RINGS_AT_ONCE))
+    return positions, basis_rotation
+
+
+class Lensing:
+    """Evaluates fields at the points to which φ deflects a grid, then analyses them on that grid.
+
+    Spin 0 acts on T alm (1, lm); spin 2 on E and B alm (2, lm), or on E alone (1, lm).
+    """
+
+    def __init__(self, phi: np.ndarray, grid: Grid, accuracy: float = 1e-5) -> None:
+        self.grid = grid
+        self.accuracy = accuracy
+        self._positions, self._basis_rotation = _deflect(grid, grid.synthesize(deflection_alm(phi)[None], 1))
+
+    def sample(self, alm: np.ndarray, spin: int) -> np.ndarray:
+        """The deflected field on the grid: real at spin 0, otherwise complex and in the grid's basis."""
+        options = self._options(spin, alm_lmax(alm), gradient_only=len(alm) == 1)
+        if spin == 0:
+            return ducc0.sht.synthesis_general(alm=alm, **options)[0]
+        values = np.empty(self.grid.size, np.complex64)
+        ducc0.sht.synthesis_general(alm=alm, map=as_components(values), **options)
+        ducc0.misc.lensing_rotate(values, self._basis_rotation, spin)  # threaded, its rounding varies
+        return values
+
+    def forward(self, alm: np.ndarray, spin: int, lmax: int) -> np.ndarray:
+        """The lensed alm up to `lmax`."""
+        return self.grid.analyse(as_components(self.sample(alm, spin)), spin, lmax)
+
+    def apply(self, alm: np.ndarray, lmax: int) -> np.ndarray:
+        """Lensed T, E and B of T, E and B, or of T and E alone."""
+        return np.concatenate([self.forward(alm[:1], 0, lmax), self.forward(alm[1:], 2, lmax)])
+
+    def adjoint(self, alm: np.ndarray, spin: int, lmax: int, gradient_only: bool = False) -> np.ndarray:
+        """The adjoint of `forward` from band limit `lmax`, for E alone if `gradient_only`."""
+        values = self.grid.sample(alm, spin, weighted=True)
+        if spin:
+            ducc0.misc.lensing_rotate(values, self._basis_rotation, -spin)
+        options = self._options(spin, lmax, gradient_only)
+        return ducc0.sht.adjoint_synthesis_general(map=as_components(values), **options)
+
+    def _options(self, spin: int, lmax: int, gradient_only: bool) -> dict[str, Any]:
+        return {
+            "spin": spin,
+            "lmax": lmax,
+            "loc": self._positions,
+            "mode": "GRAD_ONLY" if spin and gradient_only else "STANDARD",
+            "epsilon": self.accuracy,
+            # Left free, ducc0 picks its kernel by the thread count, and the result would depend on it.
+            "sigma_min": _OVERSAMPLING[self.accuracy] - 0.01,
+            "sigma_max": _OVERSAMPLING[self.accuracy] + 0.01,
+            "nthreads": thread_count(),
+        }

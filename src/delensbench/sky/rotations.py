@@ -1,0 +1,98 @@
+"""Exact rotation of band-limited scalar fields, and the rotation ensemble.
+
+A rotation is (lon, lat) in degrees and acts as `healpy.Rotator(rot=[lon, lat]).rotate_alm` does.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import ducc0
+import numpy as np
+
+from delensbench.sky.harmonics import alm_lmax
+from delensbench.sky.patches import PATCH_COUNT, alm_to_patches, patches_to_alm
+from delensbench.sky.threads import thread_count
+
+Rotation = tuple[float, float]
+
+_DISTINCT = [(lon, lat) for lon in (0.0, 60.0, 120.0) for lat in (0.0, 60.0, -30.0, 30.0, -60.0)]
+# Longitudes −180° … 120° by latitudes −60° … 60°. Rotation k + 15 cuts the same patches as rotation k.
+ROTATIONS: tuple[Rotation, ...] = (*_DISTINCT, *((lon - 180, 0.0 - lat) for lon, lat in _DISTINCT))
+
+# Half a turn about the pole moves each HEALPix face two places along its row of four.
+_HALF_TURN = np.roll(np.arange(PATCH_COUNT).reshape(3, 4, 16), 2, axis=1).ravel()
+# ducc0 shares the cost of a rotation between fields, with no further gain beyond this many.
+_BATCH = 3
+
+
+def _turn(alm: np.ndarray, first: float, tilt: float, last: float) -> np.ndarray:
+    alm = np.ascontiguousarray(alm, np.complex64)
+    angles = np.radians([first, tilt, last])
+    return ducc0.sht.rotate_alm(alm, alm_lmax(alm), *angles, nthreads=thread_count())
+
+
+def rotate_alm(alm: np.ndarray, rotation: Rotation, inverse: bool = False) -> np.ndarray:
+    """Rotate alm ([field,] lm), or undo that rotation."""
+    lon, lat = rotation
+    return _turn(alm, 0, -lat, lon) if inverse else _turn(alm, -lon, lat, 0)
+
+
+def tilings(rotations: Sequence[Rotation]) -> list[list[int]]:
+    """The indices of `rotations`, grouped by the set of patches that they cut."""
+    groups: dict[Rotation, list[int]] = {}
+    for k, rotation in enumerate(rotations):
+        groups.setdefault(_tiling_of(rotation), []).append(k)
+    return list(groups.values())
+
+
+def _is_half_turned(lon: float) -> bool:
+    return lon % 360 >= 180
+
+
+def _tiling_of(rotation: Rotation) -> Rotation:
+    lon, lat = rotation
+    return lon % 180, -lat if _is_half_turned(lon) else lat
+
+
+def rotated_patches(alm: np.ndarray, nside: int, rotations: Sequence[Rotation]) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield (k, patches (192, [field,] y, x)) of alm ([field,] lm) for each rotation, in any order."""
+    by_latitude: dict[float, list[tuple[float, list[int]]]] = {}
+    for members in tilings(rotations):
+        lon, lat = _tiling_of(rotations[members[0]])
+        by_latitude.setdefault(lat, []).append((lon, members))
+    step = _BATCH if alm.ndim == 1 else 1
+    for lat, turns in by_latitude.items():
+        for batch in (turns[start : start + step] for start in range(0, len(turns), step)):
+            spun = np.stack([rotate_alm(alm, (lon, 0)) for lon, _ in batch])
+            tilted = rotate_alm(spun.reshape(-1, alm.shape[-1]), (0, lat)).reshape(spun.shape)
+            for rotated, (_, members) in zip(tilted, batch):
+                patches = alm_to_patches(rotated, nside)
+                for k in members:
+                    yield k, patches[_HALF_TURN] if _is_half_turned(rotations[k][0]) else patches
+
+
+def rotation_ensemble(
+    predict: Callable[[np.ndarray], np.ndarray],
+    alm: np.ndarray,
+    nside: int,
+    rotations: Sequence[Rotation],
+) -> np.ndarray:
+    """Rotate, cut, predict, stitch, rotate back and average.
+
+    `predict` maps patches (192, field, y, x) to patches with any number of fields. Returns their alm.
+    """
+    return indexed_ensemble(lambda _, patches: predict(patches), alm, nside, rotations)
+
+
+def indexed_ensemble(
+    predict: Callable[[int, np.ndarray], np.ndarray],
+    alm: np.ndarray,
+    nside: int,
+    rotations: Sequence[Rotation],
+) -> np.ndarray:
+    """`rotation_ensemble` for a function that is also told the rotation's index."""
+    total: np.ndarray | int = 0
+    for k, patches in rotated_patches(alm, nside, rotations):
+        # A copy, since `predict` may write to its input and twin rotations share one array.
+        predicted = patches_to_alm(np.asarray(predict(k, patches.copy())), alm_lmax(alm))
+        total = total + rotate_alm(predicted, rotations[k], inverse=True)
+    return np.asarray(total) / np.float32(len(rotations))

@@ -1,0 +1,23 @@
+"""`demo`: the whole benchmark on five skies."""
+
+from pathlib import Path
+
+from delensbench.datasets.generation import generate
+from delensbench.leaderboard.entries import submit
+from delensbench.leaderboard.ranking import Board
+from delensbench.leaderboard.site import build_leaderboard
+from delensbench.workflows.run import run
+
+METHODS = ("identity", "wiener", "prior-draw", "qe")
+
+
+def demo(out: str | Path = "delensbench-demo") -> Board:
+    """Generate the `demo` dataset in a folder, run and score the quick baselines, and build their site."""
+    folder = Path(out)
+    store = folder / "demo.zarr"
+    generate("demo", store)
+    for method in METHODS:
+        predictions = folder / "predictions" / f"{method}.zarr"
+        run(method, store, predictions)
+        submit(store, predictions, method, folder / "entries", replace=True)
+    return build_leaderboard(folder / "entries", folder / "site")[0]
