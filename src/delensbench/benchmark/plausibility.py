@@ -30,7 +30,7 @@ def checked_alm(maps: Maps, observed: np.ndarray, nside: int, allow_uncorrelated
             raise InputError(f"its maps are evidently {cause}")
     if not allow_uncorrelated:
         raise InputError(
-            f"its {' and '.join(unrelated)} do not follow the observed sky: it may have been made for another sky "
+            f"it does not follow the observed sky in {' and '.join(unrelated)}: it may have been made for another sky "
             "or dataset, or have its fields swapped or a sign flipped. If that is meant, pass --allow-uncorrelated"
         )
     return prediction

@@ -68,7 +68,7 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     labels = {(column.metric, column.field): column.label for column in PAPER_METRICS}
     for row in evaluation.summary:
         if (row.metric, row.field) not in shown:
-            name, low, high = row.metric.rsplit("_", 2)
+            _, low, high = row.metric.rsplit("_", 2)
             labels[row.metric, row.field] = f"{'φ correlation' if row.field == 'phi' else 'A_lens'}, ℓ {low}–{high}"
     rows = [
         [label, *(format_summary(evaluation.find(*key, split)) for split in splits)] for key, label in labels.items()

@@ -63,8 +63,9 @@ def _description(store: Store) -> str:
     recipe, instrument = store.recipe, store.recipe.instrument
     return (
         f"Simulated full-sky CMB T, E and B, lensed and unlensed, for benchmarking delensing. HEALPix nside "
-        f"{recipe.nside}, band limit {recipe.lmax}, a Gaussian beam of {instrument.beam_fwhm} arcmin, and white noise of "
-        f"{instrument.noise_t} (T) and {instrument.noise_p} (polarization) μK·arcmin. No foregrounds and no mask."
+        f"{recipe.nside}, band limit {recipe.lmax}, a Gaussian beam of {instrument.beam_fwhm} arcmin, and white "
+        f"noise of {instrument.noise_t} (T) and {instrument.noise_p} (polarization) μK·arcmin. "
+        "No foregrounds and no mask."
     )
 
 

@@ -37,7 +37,7 @@ def publish(store: StorePath, url: StorePath, layers: Names = None) -> None:
     data_units = list(manifest.units)
     extras = {METADATA_UNIT: metadata_files(release.zarr_groups()), "card": card_files(release)}
     for name, files in extras.items():
-        manifest.units[name] = Unit(files={path: file_record([content]) for path, content in sorted(files.items())})
+        manifest.units[name] = Unit(files={path: file_record([content]) for path, content in files.items()})
     # Only the same release may finish an interrupted one: another could leave files behind that it means to hide.
     plan = file_record([release.archive.manifest.model_dump_json(exclude={"units": {"card"}}).encode()])[1].encode()
 

@@ -119,7 +119,7 @@ def submit(
     skies = _required_skies(dataset, source)
     role: Role = "method"
     if isinstance(source, RunOutput):
-        role, method = source.store.record.method.role, _with_run(method, source, skies)
+        role, method = source.store.record.method.role, _with_run(method, source, recipe.sky_names("test"))
     entry = Entry(
         method=method,
         role=role,
@@ -149,7 +149,7 @@ def _required_skies(dataset: Store, source: Source) -> list[str]:
 
 
 def _with_run(card: MethodCard, source: RunOutput, skies: list[str]) -> MethodCard:
-    """What `run` measured takes the place of what the card states, except that it cannot see a GPU."""
+    """What `run` measured on these skies takes the place of what the card states, but it cannot see a GPU."""
     runs = [source.store.sky_run(sky) for sky in skies]
     threads = statistics.mode(run.threads for run in runs)
     measured = {

@@ -109,7 +109,8 @@ def _run_camb(cosmology: Cosmology, lmax: int) -> np.ndarray:
     options = {"lmax": lmax, "CMB_unit": "muK", "raw_cl": True}
     columns = [
         results.get_unlensed_total_cls(**options),
-        results.get_total_cls(**options),
+        # The last bits of CAMB's lensing sums depend on its thread count.
+        results.get_total_cls(**options).astype(np.float32),
         results.get_lens_potential_cls(**options),
     ]
     table = np.concatenate(columns, axis=1).T

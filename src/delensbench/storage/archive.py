@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from delensbench.errors import InputError, StoreError
 from delensbench.settings import validate
@@ -39,7 +39,8 @@ _REPAIR = {
 
 
 class Unit(BaseModel):
-    files: dict[SafePath, FileRecord]  # size and SHA-256
+    # Size and SHA-256. Sorted, so that equal stores have equal manifests.
+    files: Annotated[dict[SafePath, FileRecord], AfterValidator(lambda files: dict(sorted(files.items())))]
     notes: dict[str, Any] = {}
 
     @property
@@ -170,7 +171,7 @@ class Archive:
 
     def record_metadata(self, groups: dict[str, Group]) -> None:
         files: dict[str, FileRecord] = {}
-        for path, content in sorted(metadata_files(groups).items()):
+        for path, content in metadata_files(groups).items():
             files |= write_file(self.location, path, [content])
         self.record({METADATA_UNIT: Unit(files=files)})
 

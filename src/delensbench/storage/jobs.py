@@ -1,6 +1,7 @@
 """Running a job's tasks as a dask graph, on this machine or on a cluster."""
 
 import logging
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ log = logging.getLogger("delensbench")
 
 _CONNECT_SECONDS = 10
 _USABLE_MEMORY = 0.8
+_LOG_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ def _call(function: Callable[..., Any], threads: int, *arguments: Any) -> Any:
 
 @contextmanager
 def _progress(title: str, total: int) -> Iterator[Callable[[str], None]]:
-    """A bar on a terminal, and otherwise a log line per task."""
+    """A bar on a terminal, and otherwise a log line every few seconds."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -138,10 +140,13 @@ def _progress(title: str, total: int) -> Iterator[Callable[[str], None]]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task(title, total=total)
+        logged_at = time.monotonic()
 
         def advance(name: str) -> None:
+            nonlocal logged_at
             progress.advance(bar)
-            if not console.is_terminal:
+            if not console.is_terminal and (progress.finished or time.monotonic() > logged_at + _LOG_SECONDS):
+                logged_at = time.monotonic()
                 log.info("%s %d/%d: %s", title, progress.tasks[0].completed, total, name)
 
         yield advance

@@ -1,0 +1,139 @@
+"""On a miniature of the paper's sky: every multipole is a third of its real value, and κ is unchanged."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import amplitude, random_alm
+
+from delensbench import InputError, MethodError
+from delensbench.baselines import iterative as iteration
+from delensbench.baselines.delensalot import delensalot_map, delensalot_qe, require_delensalot
+from delensbench.baselines.iterative import Posterior, descend, iterative
+from delensbench.baselines.model import ESTIMATORS, Model
+from delensbench.baselines.qe import oracle, qe
+from delensbench.baselines.quadratic import estimate_phi
+from delensbench.baselines.wiener import WienerSolver
+from delensbench.benchmark.method import Observation
+from delensbench.benchmark.metrics import Truth, score_sky
+from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm
+from delensbench.sky.instrument import Instrument
+from delensbench.sky.simulation import simulate
+from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed, theory_spectra
+
+SHRINK, LMAX, NSIDE = 3, 500, 256
+
+
+@pytest.fixture(scope="module")
+def truth():
+    table = theory_spectra(Cosmology(), 2500).as_table()[:, ::SHRINK] * SHRINK**2
+    table[8:] *= np.array([[SHRINK**4], [SHRINK**2], [SHRINK**2]])
+    table[:, :2] = 0
+    spectra, instrument = Spectra.from_table(table), Instrument(7.9 * SHRINK, 1.5 * SHRINK, 2.1 * SHRINK)
+    return Truth(
+        simulate(spectra, instrument, LMAX, np.random.SeedSequence(0)), NSIDE, instrument, spectra, spectra, 0.005
+    )
+
+
+@pytest.fixture(scope="module")
+def observation(truth):
+    return Observation(truth.sky.observed_alm, NSIDE, truth.instrument, truth.fiducial)
+
+
+def lensing_left(prediction, truth):
+    values = score_sky(prediction, truth).values
+    return np.array([values["a_lens", "B"], values["residual", "T"], values["residual", "E"]])
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_each_estimator_has_unit_response(truth, observation, estimator):
+    estimate = estimate_phi(Model(observation), estimator)
+    weight = np.sqrt(np.abs(estimate.response))
+    found, true = (filter_alm(resize_alm(phi, 250), weight) for phi in (estimate.normalized, truth.sky.phi_alm))
+    assert amplitude(found, true) == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_an_unlensed_sky_gives_only_the_predicted_noise(truth, observation, estimator):
+    # Gaussian fields with the lensed spectra, so that the analytic N⁰ applies exactly.
+    rng = np.random.default_rng(1)
+    spectra = replace(truth.fiducial, unlensed=truth.fiducial.lensed)
+    fields, _ = draw_unlensed(spectra, LMAX, rng)
+    estimate = estimate_phi(Model(replace(observation, alm=truth.instrument.observe(fields, rng))), estimator)
+    excess = power_spectrum(estimate.normalized) * estimate.response
+    for band in (slice(20, 100), slice(100, 400)):
+        assert excess[band].mean() == pytest.approx(1, abs=0.05)
+
+
+def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
+    ceiling, best, quadratic = (
+        lensing_left(prediction, truth)
+        for prediction in (oracle(observation, truth.sky.phi_alm), iterative(observation), qe(observation))
+    )
+    assert (ceiling < best).all() and (best < quadratic).all() and (quadratic < 1).all()
+
+
+def test_without_lensing_the_solver_is_the_plain_wiener_filter(observation):
+    model = Model(observation)
+    solution = WienerSolver(model, model.noise).solve(model.lensing(0 * observation.alm[0]), tolerance=1e-7)
+    tt, ee, _, te = model.spectra.unlensed[:, 2 : LMAX + 1]
+    signal = np.moveaxis([[tt, te], [te, ee]], -1, 0)
+    gain = signal @ np.linalg.inv(signal + np.eye(2) * model.noise[:2, 2:].T[:, None])
+    gain = np.pad(np.moveaxis(gain, 0, -1), ((0, 0), (0, 0), (2, 0)))
+    for found, row in zip(resize_alm(solution.unlensed, LMAX), gain):
+        expected = filter_alm(model.data[:2], row).sum(axis=0)
+        assert np.max(power_spectrum(found - expected)[10:] / power_spectrum(expected)[10:]) < 1e-4
+
+
+def test_the_gradient_is_the_objectives(observation):
+    posterior = Posterior(Model(observation))
+    state, lensing = posterior.evaluate(posterior.start, None)
+    gradient = posterior.gradient(state, lensing)
+    step = 0.1 * gradient
+    higher, lower = (posterior.evaluate(state.position + sign * step, state)[0].objective for sign in (1, -1))
+    assert (higher - lower) / 2 == pytest.approx(inner_product(gradient, step), rel=0.03)
+
+
+def test_a_step_that_makes_things_worse_is_shortened_and_the_step_limit_is_an_error(observation, monkeypatch):
+    monkeypatch.setattr(iteration, "_FIRST_STEP", 2.0)
+    objectives = []
+    with pytest.raises(MethodError, match="did not converge in 1 steps"):
+        objectives.extend(state.objective for state in descend(Posterior(Model(observation)), max_steps=1))
+    assert objectives[1] < objectives[0]
+
+
+def test_finding_no_better_step_is_an_error(observation, monkeypatch):
+    monkeypatch.setattr(iteration, "_MAX_HALVINGS", 0)
+    monkeypatch.setattr(iteration, "_FIRST_STEP", 2.0)
+    with pytest.raises(MethodError, match="no step improves"):
+        iterative(observation)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("theirs", "options"), [(delensalot_qe, {}), (delensalot_map, {"iterations": 2})])
+def test_delensalot_finds_the_same_potential(truth, observation, theirs, options):
+    try:
+        require_delensalot()
+    except InputError as error:
+        pytest.skip(str(error))
+    prediction = theirs(observation, **options)
+    ours = qe(observation, "joint" if theirs is delensalot_qe else "polarization")
+    assert correlation(prediction["phi"], ours["phi"])[10:100].mean() > 0.9
+    assert (lensing_left(prediction, truth) < 0.9).all()
+
+
+@pytest.mark.parametrize(
+    ("program", "error", "message"),
+    [
+        ("exit 1", InputError, "not on PyPI.*--set python=PATH"),
+        ("echo gave up", MethodError, r"no result \(exit code 0\):\ngave up"),
+        ('[ "$1" = -c ] || exec sleep 30', MethodError, "did not finish in 0.5 s"),
+    ],
+)
+def test_a_missing_silent_or_stalled_delensalot_is_an_error(truth, tmp_path, program, error, message):
+    interpreter = tmp_path / "python"
+    interpreter.write_text(f"#!/bin/sh\n{program}\n")
+    interpreter.chmod(0o755)
+    small = Observation(random_alm(0, 3, 32), 16, truth.instrument, truth.fiducial)
+    with pytest.raises(error, match=message):
+        delensalot_qe(small, str(interpreter), time_limit=0.5)

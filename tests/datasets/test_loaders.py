@@ -1,0 +1,89 @@
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import flip_byte, relative_error
+
+import delensbench
+from delensbench import PatchLoader, StoreError
+from delensbench.datasets import loaders
+
+
+def corners(batches):
+    """One pixel identifies a patch."""
+    return [float(value) for batch in batches for value in batch[0][:, 0, 0, 0]]
+
+
+@given(st.integers(1, 4), st.integers(1, 100), st.sampled_from([2, 3]), st.integers(0, 3))
+def test_the_ranks_see_each_patch_once_an_epoch(tiny, world_size, batch_size, rotations, epoch):
+    options = {"batch_size": batch_size, "rotations": rotations, "fields": "E", "normalize": False}
+    ranks = [PatchLoader(tiny, rank=rank, world_size=world_size, **options) for rank in range(world_size)]
+    seen = [list(loader.epoch(epoch)) for loader in ranks]
+    assert [len(batches) for batches in seen] == [len(loader) for loader in ranks]
+    patches = delensbench.open_dataset(tiny, "train").observed_patches[:, :rotations, :, 1, 0, 0]
+    assert sorted(value for batches in seen for value in corners(batches)) == sorted(patches.values.ravel().tolist())
+
+
+@pytest.mark.parametrize("rotations", [2, 3])
+def test_order_follows_the_seed_and_the_epoch(tiny, rotations, monkeypatch):
+    monkeypatch.setattr(loaders, "_WINDOW_PIXELS", 2 * 12 * 64**2)
+    loader = PatchLoader(tiny, batch_size=50, rotations=rotations)
+    first, second = corners(loader), corners(loader)
+    assert first != second and sorted(first) == sorted(second)
+    assert first == corners(PatchLoader(tiny, batch_size=7, rotations=rotations, prefetch=0))
+    assert first != corners(PatchLoader(tiny, rotations=rotations, seed=1))
+    assert corners(loader.epoch(1, start=3, stop=9)) == second[150:450]
+
+
+@pytest.mark.parametrize("rotation", [1, 7])
+def test_batches_are_the_stores_patches_normalised(tiny, rotation):
+    loader = PatchLoader(tiny, "val", 192, "T,B", [rotation], shuffle=False)
+    dataset = delensbench.open_dataset(tiny, "val").isel(sky=0, rotation=rotation, field=[0, 2])
+    (batch,) = loader
+    for values, scale, name in zip(batch, loader.scales, ("observed_patches", "unlensed_patches")):
+        for field in range(2):
+            assert relative_error(values[:, field] * scale[field], dataset[name].values[:, field]) < 1e-5
+        np.testing.assert_allclose(values.std(axis=(0, 2, 3)), 1, rtol=0.15)
+
+
+def test_dropping_the_remainder_evens_the_ranks(tiny):
+    ranks = [PatchLoader(tiny, batch_size=50, rank=rank, world_size=5, drop_remainder=True) for rank in range(5)]
+    assert [[len(x) for x, _ in loader] for loader in ranks] == [[50, 50, 50]] * 5
+
+
+def test_damage_is_an_error(copy):
+    flip_byte(copy / "train/unlensed_patches/c/1/0/0/0/0/0")
+    with pytest.raises(StoreError, match="train-001"):
+        list(PatchLoader(copy))
+
+
+def test_tensorflow_gets_the_same_batches(tiny):
+    dataset, loader = PatchLoader(tiny, batch_size=100).to_tensorflow(), PatchLoader(tiny, batch_size=100)
+    assert len(dataset) == 8
+    for _ in range(2):
+        for found, expected in zip(dataset.as_numpy_iterator(), loader, strict=True):
+            np.testing.assert_array_equal(found[1], np.moveaxis(expected[1], 1, -1))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+def test_torch_workers_and_ranks_do_not_overlap(tiny):
+    script = """
+import sys, delensbench
+from torch.utils.data import DataLoader
+def corners(batches):
+    return [float(value) for x, _ in batches for value in x[:, 0, 0, 0]]
+for rank in range(2):
+    loader = delensbench.PatchLoader(sys.argv[1], batch_size=50, rotations=3, rank=rank, world_size=2)
+    dataset = loader.to_torch()
+    batches = DataLoader(dataset, batch_size=None, num_workers=2, persistent_workers=True)
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
+        assert sorted(corners(batches)) == sorted(corners(loader.epoch(epoch)))
+"""
+    # Apart, since PyTorch and TensorFlow may not share a process.
+    assert subprocess.run([sys.executable, "-c", script, tiny], timeout=300).returncode == 0

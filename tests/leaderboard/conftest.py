@@ -1,0 +1,60 @@
+import shutil
+
+import numpy as np
+import pytest
+from support import CARD, TINY
+
+import delensbench
+
+HOSTILE = ["<script>alert(1)</script>", "../x", "=1+1", "$\\oops$ | [a](javascript:alert(1))"]
+
+
+@pytest.fixture(scope="session")
+def shared_entries(tiny, store, wiener, tmp_path_factory):
+    """Methods that remove a known part of the lensing, a control and an oracle."""
+    folder = tmp_path_factory.mktemp("board")
+
+    def enter(name, left, fields="TEB", splits="test,ood", extra=""):
+        predictions = tmp_path_factory.mktemp("files")
+        for sky in store.skies(splits):
+            truth = store.sky(sky)
+            deconvolved = delensbench.filter_alm(
+                truth.observed_alm, 1 / store.layout.skies[sky].instrument.beam(TINY.lmax)
+            )
+            alm = deconvolved - (1 - left(sky) ** 0.5) * (truth.lensed_alm - truth.unlensed_alm)
+            np.save(predictions / f"{sky}.npy", alm[["TEB".index(field) for field in fields]])
+        (folder / "card.toml").write_text(CARD.replace('"{}"', "'{}'").format(name) + extra)
+        conventions = delensbench.Conventions(columns=",".join(fields))
+        return delensbench.submit(tiny, predictions, folder / "card.toml", folder / "entries", conventions)
+
+    oracle = enter("oracle", lambda sky: 0.1)
+    oracle.write_text(oracle.read_text().replace('"role": "method"', '"role": "oracle"'))
+    enter("good", lambda sky: 0.3, extra="seconds_per_sky = 30\ncode = 'https://example.org/code'")
+    enter("good too", lambda sky: 0.33 if sky.endswith("0") else 0.28, splits="test")
+    enter("only T", lambda sky: 0.2, fields="T")
+    for index, name in enumerate(HOSTILE):
+        enter(
+            name,
+            lambda sky, left=0.5 + index / 10: left,
+            splits="test",
+            extra="code = 'javascript:alert(1)'\nseconds_per_sky = 2",
+        )
+    delensbench.submit(tiny, wiener, "wiener", folder / "entries")
+    return folder / "entries"
+
+
+@pytest.fixture
+def entries(shared_entries, tmp_path):
+    return shutil.copytree(shared_entries, tmp_path / "entries")
+
+
+@pytest.fixture(scope="session")
+def site(shared_entries, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    delensbench.build_leaderboard(shared_entries, folder)
+    return folder
+
+
+@pytest.fixture
+def hostile_names():
+    return HOSTILE

@@ -1,0 +1,74 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import command
+
+import delensbench
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, delensbench.cli; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not modules & {"numpy", "dask", "xarray", "zarr", "healpy", "camb", "matplotlib", "pydantic", "keras"}
+
+
+def test_every_public_name_exists():
+    assert all(getattr(delensbench, name) is not None for name in delensbench.__all__)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("generate lit {tmp}/s", "one of demo, lite, paper"),
+        ("info {tmp}", "not a delensbench dataset store"),
+        ("run weiner {tiny} {tmp}/p", "identity, wiener"),
+        ("run missing.py:f {tiny} {tmp}/p", "no file missing.py"),
+        ("run json:nothing {tiny} {tmp}/p", "has no function 'nothing'"),
+        ("run wiener {tiny} {tmp}/p --rotations 3", "no setting 'rotations'"),
+        ("run qe {tiny} {tmp}/p --set estimator=TT", "joint, temperature, polarization"),
+        ("run unetpp {tiny} {tmp}/p", "--set weights=RUN_DIR"),
+        ("evaluate {tiny} {tmp}/nowhere", "not a folder of predictions"),
+        ("evaluate {tiny} {tiny}", "where a predictions store is needed"),
+        ("delens {tmp}/no.fits {tmp}/out.fits --beam 5 --noise 1", "No such file"),
+        ("delens {tmp}/no.fits {tmp}/out.fits --beam 5 --noise 1,5", "decimal comma"),
+        ("submit {tiny} {tmp} {tmp}/card.toml", "cannot read"),
+        ("download nonsense://x {tmp}/s", "cannot open"),
+    ],
+)
+def test_a_mistake_gets_one_message(cli, tiny, tmp_path, arguments, message):
+    code, output = cli(*arguments.format(tiny=tiny, tmp=tmp_path).split())
+    assert code == 1 and output.count("Error: ") == 1 and message in output
+
+
+def test_info_and_evaluate_print_their_tables(cli, tiny, wiener):
+    assert re.search(r"test +2 of 2 +2 +4 ", cli("info", tiny)[1])
+    output = cli("evaluate", tiny, wiener)[1]
+    assert re.search(r"test +2 +1.000 ± 0.000", output) and "more-noise" in output and "true B is zero" in output
+
+
+def test_the_guides_example_reaches_the_board(tiny, tmp_path):
+    guide = (ROOT / "docs/submitting.md").read_text(encoding="utf-8")
+    method, card = (re.search(f"```{kind}\n(.*?)```", guide, re.DOTALL)[1] for kind in ("python", "toml"))
+    assert len(method.splitlines()) < 20
+    (tmp_path / "my_method.py").write_text(method, encoding="utf-8")
+    (tmp_path / "card.toml").write_text(card, encoding="utf-8")
+    (tmp_path / "lite.zarr").symlink_to(tiny)
+    steps = re.findall(r"^delensbench ((?:run|evaluate|submit|leaderboard) .*)", guide.split("\n## ")[1], re.MULTILINE)
+    assert len(steps) == 4
+    for step in steps:
+        finished = command(*step.split(), cwd=tmp_path)
+        assert finished.returncode == 0, finished.stderr
+    assert "My filter" in (tmp_path / "site/index.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_demo(cli, tmp_path):
+    code, output = cli("demo", "--out", tmp_path)
+    assert code == 0 and re.search(r"1 +qe +0\.[56]\d\d", output) and re.search(r"control +wiener +1\.000", output)
+    assert (tmp_path / "site/index.html").exists()
+    assert delensbench.verify(tmp_path / "demo.zarr") == []

@@ -1,0 +1,53 @@
+import healpy as hp
+import numpy as np
+import pytest
+from support import relative_error
+
+import delensbench
+from delensbench import Conventions, InputError
+from delensbench.baselines.qe import qe
+from delensbench.benchmark.running import observe
+
+
+@pytest.fixture(scope="module")
+def tqu(store):
+    return hp.alm2map(store.alm("test-000", "observed_alm").astype(complex), 64)
+
+
+def test_a_users_map_gives_what_the_benchmark_does(store, tqu, tmp_path, cli):
+    kelvin = tqu * 1e-6 * [[1], [1], [-1]]
+    hp.write_map(tmp_path / "map.fits", kelvin, column_units="K_CMB", extra_header=[("POLCCONV", "IAU")], dtype=float)
+    arguments = ["delens", tmp_path / "map.fits", tmp_path / "out.fits", "--beam", 7.9, "--noise", "1.5,2.1"]
+    assert cli(*arguments)[0] == 0
+    expected = qe(observe(store, "test-000"))
+    found = hp.map2alm(hp.read_map(tmp_path / "out.fits", field=None), lmax=128)
+    assert relative_error(found[0], expected["T"]) < 0.01 and relative_error(found[1], expected["E"]) < 0.01
+    assert relative_error(hp.map2alm(hp.read_map(tmp_path / "out_phi.fits"), lmax=128), expected["phi"]) < 0.05
+    code, output = cli(*arguments)
+    assert code == 1 and "--overwrite" in output
+
+
+def test_a_map_with_some_fields_gets_those_back(tqu, tmp_path):
+    hp.write_map(tmp_path / "qu.fits", tqu[1:], column_units="uK", dtype=float)
+    hp.write_map(tmp_path / "t.fits", tqu[0] + 2.7e6, column_units="uK", dtype=float)
+    for name, fields, original in (("qu", ["E", "B", "phi"], tqu[1:]), ("t", ["T", "phi"], tqu[0])):
+        assert list(delensbench.delens(tmp_path / f"{name}.fits", tmp_path / f"{name}-out.fits", 7.9, 1.5)) == fields
+        assert relative_error(hp.read_map(tmp_path / f"{name}-out.fits", field=None), original) < 0.4
+
+
+@pytest.mark.parametrize(
+    ("change", "unit", "message"),
+    [
+        (lambda maps: maps, None, "does not state its unit"),
+        (lambda maps: maps, "K", "unit is evidently not"),
+        (lambda maps: hp.reorder(maps, r2n=True), "uK", "evidently in NESTED order"),
+        (lambda maps: maps * [[1], [1], [-1]], "uK", "evidently in the IAU"),
+        (lambda maps: np.where(np.arange(49152) < 4686, hp.UNSEEN, maps), "uK", "4,686 missing"),
+        (lambda maps: maps * (np.arange(49152) >= 4686), "uK", "zero in 4,686 pixels, as if masked"),
+    ],
+)
+def test_a_map_that_cannot_be_used_is_refused(tqu, tmp_path, change, unit, message):
+    hp.write_map(tmp_path / "map.fits", change(tqu), dtype=float)
+    with pytest.raises(InputError, match=f"map.fits.*{message}"):
+        delensbench.delens(tmp_path / "map.fits", tmp_path / "out.fits", 7.9, 1.5, conventions=Conventions(unit))
+    assert not (tmp_path / "out.fits").exists()
