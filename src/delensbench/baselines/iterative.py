@@ -20,7 +20,10 @@ from delensbench.sky.lensing import Lensing
 
 TOLERANCE = 2e-3  # the gain in ln posterior still expected, for each mode of φ that the data constrain
 MAX_STEPS = 30
-_SOLVER_TOLERANCE = 3e-5  # looser, the fields lag behind φ and hold back its lowest multipoles
+_SOLVER_TOLERANCE = 3e-5  # looser, the fields lag behind φ and bias its gradient
+# Below this, φ keeps its quadratic estimate. It shifts the sky almost rigidly there, so its gradient is
+# mostly the solver's error.
+_LOWEST_FREE_L = 16
 _MAX_HALVINGS = 4
 _MEMORY = 8  # L-BFGS pairs
 # These three only set the pace; they were tuned on validation skies.
@@ -55,6 +58,7 @@ class Posterior:
         noise[2] += _LENSING_B_LEFT * model.spectra.lensing_bb[band]
         curvature = prior + response(model.inverse(without_b, noise), signal, model.phi_lmax)
         self._scale = np.sqrt(safe_divide(model.phi_power > 0, curvature))
+        self._is_free = np.arange(model.phi_lmax + 1) >= _LOWEST_FREE_L
         self.start = filter_alm(estimate.wiener, safe_divide(1.0, self._scale))
         known = safe_divide(model.phi_power - estimate.error_power, model.phi_power)
         self.constrained_modes = max(1.0, float(known @ (2 * np.arange(len(known)) + 1)))
@@ -69,7 +73,7 @@ class Posterior:
     def gradient(self, state: State, lensing: Lensing) -> np.ndarray:
         solution, model = state.solution, self.model
         pull = likelihood_gradient(solution.filtered, solution.unlensed, model.grid, lensing.sample, model.phi_lmax)
-        return filter_alm(filter_alm(state.phi, self._precision) - pull, self._scale)
+        return filter_alm(filter_alm(state.phi, self._precision) - pull, self._scale * self._is_free)
 
 
 def _quasi_newton_step(gradient: np.ndarray, history: History) -> np.ndarray:

@@ -18,7 +18,7 @@ _LOWEST_SIGNAL_TO_NOISE = 0.15  # in power; fainter multipoles add cost and no i
 _PHI_LMAX = 2000
 _MODEL_ERROR = 1e-4  # of the signal's power: single precision cannot fit the data more closely
 # Of the signal's power, in the Wiener solver. It takes the steps from dozens to four, and costs 2% of R_T.
-_NOISE_FLOOR = 0.02
+NOISE_FLOOR = 0.02
 
 
 class Isotropic:
@@ -73,7 +73,7 @@ class Model:
         signal = self.signal(spectra.unlensed, self.unlensed_lmax)
         modelled = scattered_power(signal, spectra.potential[0, : phi_lmax + 1], self.lmax)
         noise = self.noise + np.maximum(everything - modelled, 0)
-        noise[:2] += _NOISE_FLOOR * spectra.lensed[:2, : self.lmax + 1]
+        noise[:2] += NOISE_FLOOR * spectra.lensed[:2, : self.lmax + 1]
         noise[2] += spectra.unlensed[2, : self.lmax + 1]
         return noise
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from delensbench.baselines.controls import wiener
-from delensbench.baselines.model import B_LMIN, Isotropic, Model
+from delensbench.baselines.model import B_LMIN, NOISE_FLOOR, Isotropic, Model
 from delensbench.benchmark.method import Prediction
 from delensbench.errors import MethodError
 from delensbench.sky.couplings import invert, scattered_power
@@ -109,7 +109,10 @@ def delens_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None)
     lmax = observation.lmax
     # Multipoles too noisy to enter the fit keep their plain Wiener filter.
     beyond = filter_alm(wiener(observation)[:2], np.arange(lmax + 1) > model.lmax)
-    t, e = resize_alm(solution.unlensed, lmax) + beyond
+    power = model.spectra.lensed[:2, : lmax + 1]
+    # The floor is not real noise, so the amplitude that it took is given back.
+    gain = 1 + NOISE_FLOOR * safe_divide(power, power + observation.instrument.deconvolved_noise(lmax)[:2])
+    t, e = filter_alm(resize_alm(solution.unlensed, lmax), gain) + beyond
     return {"T": t, "E": e, "B": subtract_template(model, solution.lensed[2]), "phi": resize_alm(phi, lmax)}
 
 

@@ -94,7 +94,9 @@ def score_sky(prediction: Prediction, truth: Truth) -> SkyScores:
         if name in prediction:
             _score_field(scores, name, prediction[name], truth)
     if "B" in prediction:
-        _score_delensing(scores, prediction["B"], truth)
+        delensing = score_delensing(prediction["B"], truth)
+        scores.values |= delensing.values
+        scores.absent |= delensing.absent
     if "phi" in prediction:
         rho = correlation(prediction["phi"], truth.sky.phi_alm)
         modes = 2 * np.arange(len(rho)) + 1
@@ -129,8 +131,9 @@ def _score_field(scores: SkyScores, name: str, predicted: np.ndarray, truth: Tru
         scores.values["residual", name] = unexplained_power(c_true, c_cross, c_predicted) / before
 
 
-def _score_delensing(scores: SkyScores, predicted: np.ndarray, truth: Truth) -> None:
-    sky = truth.sky
+def score_delensing(predicted: np.ndarray, truth: Truth) -> SkyScores:
+    """A_lens, whole and in bands, and σ(r), of B alm."""
+    sky, scores = truth.sky, SkyScores()
     lmax = min(A_LENS_EDGES[-1] - 1, alm_lmax(predicted))
     predicted, observed, lensed, true = (
         resize_alm(alm, lmax) for alm in (predicted, sky.observed_alm[2], sky.lensed_alm[2], sky.unlensed_alm[2])
@@ -159,7 +162,8 @@ def _score_delensing(scores: SkyScores, predicted: np.ndarray, truth: Truth) -> 
         left = score_band(f"a_lens_{low}_{high}", band)
         if left is None:
             scores.absent["sigma_r", "B"] = "A_lens is undefined"
-            return
+            return scores
         variance = 2 / modes[band] * (left * lensing[band] + noise[band]) ** 2
         information += float(safe_divide((tensor[band] / truth.fiducial_r) ** 2, variance).sum())
     scores.values["sigma_r", "B"] = information**-0.5 if information else np.inf
+    return scores

@@ -155,11 +155,12 @@ def _draw_layout(figure: Figure, dataset: Store, sky: str, rotation: int) -> Non
         return np.ma.masked_invalid(projection.projmap(values, lambda *xyz: healpy.vec2pix(nside, *xyz, nest=True)))
 
     image, numbers = project(alm_to_maps(alm, nside)[0], nside), project(np.arange(float(PATCH_COUNT)), 4)
-    image[(np.roll(numbers, 1, 0) != numbers) | (np.roll(numbers, 1, 1) != numbers)] = np.ma.masked
+    borders = np.ma.filled((np.roll(numbers, 2, 0) != numbers) | (np.roll(numbers, 2, 1) != numbers), False)
     figure.set_size_inches(12, 7)
     axes = figure.subplots()
     limit = 3 * image.std()
     shown = axes.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=projection.get_extent())
+    axes.imshow(np.ma.masked_equal(borders, 0), cmap="Greys", vmin=0, vmax=1, origin="lower", extent=shown.get_extent())
     for patch, (x, y) in enumerate(zip(*projection.vec2xy(*healpy.pix2vec(4, np.arange(PATCH_COUNT), nest=True)))):
         axes.text(x, y, str(patch), ha="center", va="center", size=7, bbox={"color": "w", "alpha": 0.7, "pad": 1})
     axes.set_axis_off()

@@ -148,7 +148,13 @@ class Remote:
         content = b"".join(buffers)
 
         def put() -> None:
-            self.filesystem.pipe_file(f"{self.url}/{path}", content, mode=mode)
+            try:
+                self.filesystem.pipe_file(f"{self.url}/{path}", content, mode=mode)
+            except OSError:
+                # Servers differ in how they report a lost race to create a file.
+                if mode == "create" and self.filesystem.exists(f"{self.url}/{path}"):
+                    raise FileExistsError(path) from None
+                raise
 
         try:
             self._retry(put, f"write {self}/{path}")

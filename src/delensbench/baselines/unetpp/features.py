@@ -8,6 +8,7 @@ import numpy as np
 
 from delensbench.baselines.controls import wiener
 from delensbench.baselines.model import B_LMIN, Isotropic, Model
+from delensbench.baselines.qe import delens_once
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import subtract_template
 from delensbench.benchmark.method import Observation, Prediction
@@ -34,12 +35,8 @@ def input_alm(observation: Observation, quadratic: bool) -> np.ndarray:
     if not quadratic:
         return linear
     phi = estimate_phi(model).wiener
-    lensing = model.lensing(phi)
-    # Lensing is nearly orthogonal, so its adjoint nearly undoes it.
-    polarization = resize_alm(plain[1:], model.lmax) * np.array([[1], [0]], np.float32)
-    t = lensing.adjoint(resize_alm(plain[:1], model.lmax), 0, lmax)[0]
-    e = lensing.adjoint(polarization, 2, lmax, gradient_only=True)[0]
-    template = filter_alm(lensing.forward(e[None], 2, lmax)[1], _template_weight(lmax))
+    t, e, template = delens_once(model, phi)
+    template = filter_alm(template, _template_weight(lmax))
     convergence = deflection_alm(deflection_alm(resize_alm(phi, lmax)))
     return np.concatenate([[t - plain[0], e - plain[1], template, convergence], linear])
 

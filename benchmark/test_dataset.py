@@ -1,0 +1,100 @@
+"""Simulating, rotating and scoring one sky."""
+
+import healpy as hp
+import lenspyx
+import numpy as np
+import pytest
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+import delensbench
+from delensbench.benchmark.evaluation import load_truth
+from delensbench.sky.threads import thread_count
+
+SKY = "test-000"
+PEER_ROTATIONS = 2  # of the 30, which all cost it the same
+
+
+def test_simulate_peer(timer, recipe, store, tmp_path):
+    """It is handed its spectra, while ours includes CAMB."""
+    spectra, instrument = store.spectra(SKY), store.layout.skies[SKY].instrument
+    lmax, drawn, nside = recipe.lmax, recipe.lmax_drawn, recipe.nside
+
+    def simulate():
+        (tt, ee, bb, te), (pp, pt, pe), zero = spectra.unlensed, spectra.potential, np.zeros(drawn + 1)
+        *unlensed, phi = hp.synalm([tt, ee, bb, pp, te, zero, zero, zero, pe, pt], lmax=drawn, new=True)
+        deflection = hp.almxfl(phi, np.sqrt(np.arange(drawn + 1) * np.arange(1, drawn + 2)))
+        geometry = ("healpix", {"nside": nside})
+        maps = lenspyx.alm2lenmap(unlensed, deflection, geometry=geometry, epsilon=1e-5, nthreads=thread_count())
+        lensed = hp.map2alm(maps, lmax=lmax, iter=0)
+        for field in range(3):
+            observed = hp.almxfl(lensed[field], instrument.beam(lmax)) + hp.synalm(instrument.noise(lmax)[field])
+            for name, alm in (("o", observed), ("u", hp.resize_alm(unlensed[field], drawn, drawn, lmax, lmax))):
+                np.save(tmp_path / f"{name}{field}", hp.reorder(hp.alm2map(alm, nside), r2n=True).astype(np.float32))
+
+    timer("simulate", simulate)
+
+
+def test_simulate_api(timer, recipe, tmp_path):
+    timer("simulate", lambda: delensbench.generate(recipe, tmp_path, skies=SKY, layers="alm,maps"))
+
+
+def test_simulate_cli(timer, cli, recipe_path, tmp_path):
+    timer("simulate", cli, "generate", recipe_path, tmp_path / "s", "--skies", SKY, "--layers", "alm,maps")
+
+
+def test_rotate_peer(timer, recipe, store):
+    ring = hp.reorder(delensbench.alm_to_maps(store.alm(SKY, "observed_alm")[0], recipe.nside), n2r=True)
+
+    def rotate():
+        for rotation in recipe.rotations[6 : 6 + PEER_ROTATIONS]:
+            delensbench.cut_patches(hp.reorder(hp.Rotator(rot=list(rotation)).rotate_map_pixel(ring), r2n=True))
+
+    timer("rotate", rotate, scale=len(recipe.rotations) / PEER_ROTATIONS)
+
+
+def test_rotate_api(timer, recipe, store):
+    alm = store.alm(SKY, "observed_alm")[0]
+    count = timer("rotate", lambda: sum(1 for _ in delensbench.rotated_patches(alm, recipe.nside, recipe.rotations)))
+    assert count == 30
+
+
+@pytest.fixture(scope="module")
+def prediction(recipe, store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prediction")
+    np.save(folder / f"{SKY}.npy", delensbench.alm_to_maps(store.alm(SKY, "observed_alm"), recipe.nside))
+    return folder
+
+
+def test_score_peer(timer, recipe, store, prediction):
+    def score():
+        sky, ssim = load_truth(store, SKY).sky, []
+        for field, values in enumerate(np.load(prediction / f"{SKY}.npy")):
+            p = hp.map2alm(hp.reorder(values, n2r=True), lmax=recipe.lmax, iter=0)
+            t, o = sky.unlensed_alm[field].astype(complex), sky.observed_alm[field].astype(complex)
+            hp.alm2cl([p, t, o])
+            maps = (hp.reorder(hp.alm2map(alm, recipe.nside), r2n=True).astype(np.float32) for alm in (t, p))
+            for pair in zip(*map(delensbench.cut_patches, maps)):
+                extent = float(np.ptp(pair[0]))
+                peak_signal_noise_ratio(*pair, data_range=extent)
+                window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+                ssim.append(structural_similarity(*pair, data_range=extent, **window))
+        return float(np.mean(ssim[:192]))
+
+    timer.notes["SSIM T"] = round(timer("score", score), 5)
+
+
+def test_score_api(timer, path, prediction):
+    evaluation = timer("score", lambda: delensbench.evaluate(path, prediction, skies=SKY))
+    timer.notes["SSIM T"] = round(evaluation.mean("ssim", "T"), 5)
+
+
+def test_score_cli(timer, cli, path, prediction):
+    timer("score", cli, "evaluate", path, prediction, "--skies", SKY)
+
+
+def test_help_cli(timer, cli):
+    timer("start-up", cli, "--help")
+
+
+def test_info_cli(timer, cli, path):
+    timer("start-up", cli, "info", path)
