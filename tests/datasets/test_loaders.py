@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from servers import faulty_server
 from support import flip_byte, relative_error
 
 import delensbench
@@ -86,4 +87,6 @@ for rank in range(2):
         assert sorted(corners(batches)) == sorted(corners(loader.epoch(epoch)))
 """
     # Apart, since PyTorch and TensorFlow may not share a process.
-    assert subprocess.run([sys.executable, "-c", script, tiny], timeout=300).returncode == 0
+    with faulty_server(tiny) as server:
+        for source in (tiny, server.url):
+            assert subprocess.run([sys.executable, "-c", script, source], timeout=300).returncode == 0

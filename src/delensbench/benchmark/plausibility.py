@@ -58,17 +58,15 @@ def check_unit(prediction: Prediction, observed: np.ndarray) -> None:
     """Refuse amplitudes that only another unit explains."""
     lmax = min(_LMAX, alm_lmax(observed))
     for field, reference in zip(FIELDS, resize_alm(observed, lmax)):
-        if field not in prediction:
+        if field not in prediction or (field == "B" and prediction.keys() & {"T", "E"}):
             continue
         rms, expected = np.sqrt(
             map_variance(power_spectrum(np.stack([resize_alm(prediction[field], lmax), reference])))
         )
-        # A filtered B map is rightly up to a hundred times fainter than the observed one.
+        # A filtered B map is rightly far fainter than the observed one, so it is judged only when alone.
         lowest = expected / (500 if field == "B" else UNIT_FACTOR)
         if rms and not lowest < rms < expected * UNIT_FACTOR:
             raise InputError(
                 f"its {field} has an rms of {rms:.2g} μK at ℓ ≤ {lmax}, where the observed map has {expected:.2g}: "
                 "its unit is evidently not the declared one. Give the right one with --unit"
             )
-        if rms:
-            return  # the first field that is there sets the unit

@@ -28,6 +28,8 @@ class _StandardError(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # On Windows, redirected output has an encoding with no ℓ or σ.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     log = logging.getLogger("delensbench")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -111,25 +111,14 @@ class Remote:
         parts = urlsplit(self.url)
         return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Remote, (self.url,)  # a worker connects with its own credentials
-
     @property
     def is_http(self) -> bool:
         return self.url.startswith(("http://", "https://"))
 
-    @cached_property
+    @property
     def filesystem(self) -> Any:
-        import aiohttp
-        import fsspec
-
-        # Listings would go stale: other processes write the same store.
-        options: dict[str, Any] = {"use_listings_cache": False}
-        if self.is_http:
-            timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT)
-            options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
         try:
-            return fsspec.url_to_fs(self.url, **options)[0]
+            return _connect(self, os.getpid())
         except (ImportError, ValueError) as error:
             raise InputError(f"cannot open {self}: {error} (S3 needs delensbench's `s3` extra)") from error
 
@@ -195,6 +184,20 @@ class Remote:
         raise StoreError(
             f"cannot {what} after {ATTEMPTS} attempts: {reason}. What is finished is kept; run the command again"
         ) from failure
+
+
+@lru_cache(maxsize=32)
+def _connect(remote: Remote, process: int) -> Any:
+    """Once for each process, since a connection does not survive a fork."""
+    import aiohttp
+    import fsspec
+
+    # Listings would go stale: other processes write the same store.
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if remote.is_http:
+        timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT)
+        options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
+    return fsspec.url_to_fs(remote.url, **options)[0]
 
 
 Location = Folder | Remote
