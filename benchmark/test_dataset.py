@@ -15,7 +15,7 @@ PEER_ROTATIONS = 2  # of the 30, which all cost it the same
 
 
 def test_simulate_peer(timer, recipe, store, tmp_path):
-    """It is handed its spectra, while ours includes CAMB."""
+    """It is handed its spectra, and lenses in single precision as we do."""
     spectra, instrument = store.spectra(SKY), store.layout.skies[SKY].instrument
     lmax, drawn, nside = recipe.lmax, recipe.lmax_drawn, recipe.nside
 
@@ -34,7 +34,10 @@ def test_simulate_peer(timer, recipe, store, tmp_path):
     timer("simulate", simulate)
 
 
-def test_simulate_api(timer, recipe, tmp_path):
+def test_simulate_api(timer, recipe, store, tmp_path):
+    """Like the peer it starts with the spectra known. The CLI's time includes CAMB, for this sky and the fiducial one."""
+    for cosmology in (recipe.fiducial, store.layout.skies[SKY].cosmology):
+        delensbench.theory_spectra(cosmology, recipe.lmax_drawn)
     timer("simulate", lambda: delensbench.generate(recipe, tmp_path, skies=SKY, layers="alm,maps"))
 
 
