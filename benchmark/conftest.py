@@ -52,10 +52,11 @@ def command(*arguments):
 
 
 class PeakMemory:
-    """Samples the resident memory of this process, or of its children if they hold more."""
+    """Samples the resident memory of this process, or of its children if it has any."""
 
     def __enter__(self):
-        self.gigabytes, self._done = 0.0, threading.Event()
+        self._own, self._children, self._done = 0, 0, threading.Event()
+        self._servers = set(psutil.Process().children(recursive=True))
         self._thread = threading.Thread(target=self._watch)
         self._thread.start()
         return self
@@ -64,14 +65,15 @@ class PeakMemory:
         own = psutil.Process()
         while not self._done.wait(0.05):
             try:
-                children = sum(child.memory_info().rss for child in own.children(recursive=True))
-                self.gigabytes = max(self.gigabytes, (children or own.memory_info().rss) / 1e9)
+                children = sum(child.memory_info().rss for child in set(own.children(recursive=True)) - self._servers)
+                self._own, self._children = max(self._own, own.memory_info().rss), max(self._children, children)
             except psutil.NoSuchProcess:
                 continue
 
     def __exit__(self, *_):
         self._done.set()
         self._thread.join()
+        self.gigabytes = (self._children or self._own) / 1e9
 
 
 @dataclass
