@@ -1,8 +1,10 @@
 """Keras, and what differs between its TensorFlow and JAX backends."""
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from delensbench.benchmark.running import processor_name
 from delensbench.errors import InputError
@@ -63,3 +65,19 @@ def data_parallel(names: list[str]) -> Iterator[None]:
     else:
         with keras.distribution.DataParallel(devices=names).scope():
             yield
+
+
+def as_training_data(batches: Generator[Any, None, None]) -> Any:
+    """What `fit` should be given for these batches."""
+    if keras.backend.backend() != "tensorflow":
+        return batches
+    import tensorflow as tf
+
+    first = next(batches)
+    signature = tf.nest.map_structure(lambda values: tf.TensorSpec(values.shape, values.dtype), first)
+    dataset = tf.data.Dataset.from_generator(lambda: itertools.chain([first], batches), output_signature=signature)
+    # Keras would turn autotuning on. Its thread sleeps for ever longer spells, and `fit` waits for the last to end.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return dataset.prefetch(2).with_options(options)

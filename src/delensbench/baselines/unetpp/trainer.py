@@ -45,7 +45,8 @@ def fit_batches(model: Any, batches: Iterator[Batch], steps: int) -> float:
     heads = len(model.outputs)
     pairs = map(channels_last, itertools.islice(batches, steps))
     data = ((inputs, (targets,) * heads if heads > 1 else targets) for inputs, targets in pairs)
-    return float(model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0).history["loss"][0])
+    fitted = model.fit(backend.as_training_data(data), steps_per_epoch=steps, shuffle=False, verbose=0)
+    return float(fitted.history["loss"][0])
 
 
 class Trainer:
