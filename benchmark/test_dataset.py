@@ -35,7 +35,7 @@ def test_simulate_peer(timer, recipe, store, tmp_path):
 
 
 def test_simulate_api(timer, recipe, store, tmp_path):
-    """Like the peer it starts with the spectra known. The CLI's time includes CAMB, for this sky and the fiducial one."""
+    """Like the peer it starts with the spectra known. The CLI's time includes two CAMB runs."""
     for cosmology in (recipe.fiducial, store.layout.skies[SKY].cosmology):
         delensbench.theory_spectra(cosmology, recipe.lmax_drawn)
     timer("simulate", lambda: delensbench.generate(recipe, tmp_path, skies=SKY, layers="alm,maps"))
