@@ -56,6 +56,11 @@ class MethodCard(Settings):
     seconds_per_sky: float | None = Field(None, gt=0, le=1e9)
     threads: int | None = Field(None, ge=1, le=10**6)
 
+    @property
+    def thread_seconds(self) -> float | None:
+        """The cost of a sky, comparable between entries that used different numbers of threads."""
+        return self.seconds_per_sky and self.seconds_per_sky * (self.threads or 1)
+
 
 class Entry(Settings):
     format_version: Literal[1] = 1

@@ -35,9 +35,10 @@ def accuracy_against_time(board: Board) -> bytes | None:
     labels = []
     for row in board.rows("test"):
         card, score = row.entry.method, row.cells[RANKING[0]]
-        if card.seconds_per_sky and score and score.mean <= _WORST_SHOWN:
-            cost = card.seconds_per_sky * (card.threads or 1)
-            points.append(axes.errorbar(cost, score.mean, score.error, fmt=_MARKERS[row.group], markersize=8))
+        if card.thread_seconds and score and score.mean <= _WORST_SHOWN:
+            points.append(
+                axes.errorbar(card.thread_seconds, score.mean, score.error, fmt=_MARKERS[row.group], markersize=8)
+            )
             labels.append(f" {card.name[:28]}")
     if not points:
         return None
