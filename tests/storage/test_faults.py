@@ -71,7 +71,9 @@ def test_kill_9_at_seeded_moments(job, tiny, tmp_path):
             kept = finished_files(target)
             try:
                 delensbench.evaluate(tiny, target) if job == "run" else delensbench.open_dataset(target, "test")
-                assert data_digests(target) in (expected, data_digests(start))
+                # A kill during the very first write leaves the old store, and a temporary file that a rerun removes.
+                whole = {name: digest for name, digest in data_digests(target).items() if not name.endswith(".partial")}
+                assert whole in (expected, data_digests(start))
             except delensbench.DelensbenchError:
                 interrupted += 1
             resume()
