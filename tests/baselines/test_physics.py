@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import amplitude, random_alm
+from support import amplitude, random_alm, relative_error
 
 from delensbench import InputError, MethodError
 from delensbench.baselines import iterative as iteration
 from delensbench.baselines.delensalot import delensalot_map, delensalot_qe, require_delensalot
 from delensbench.baselines.iterative import Posterior, descend, iterative
 from delensbench.baselines.model import ESTIMATORS, Model
+from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.qe import oracle, qe
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import WienerSolver
@@ -18,7 +19,7 @@ from delensbench.benchmark.method import Observation
 from delensbench.benchmark.metrics import Truth, score_sky
 from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm
 from delensbench.sky.instrument import Instrument
-from delensbench.sky.simulation import simulate
+from delensbench.sky.simulation import lens_sky, simulate
 from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed, theory_spectra
 
 SHRINK, LMAX, NSIDE = 3, 500, 256
@@ -38,6 +39,16 @@ def truth():
 @pytest.fixture(scope="module")
 def observation(truth):
     return Observation(truth.sky.observed_alm, NSIDE, truth.instrument, truth.fiducial)
+
+
+@pytest.fixture(scope="module")
+def noisy_polarization(truth):
+    """Its polarization is fitted to a lower band limit than its T."""
+    instrument = replace(truth.instrument, noise_p=15 * truth.instrument.noise_p)
+    observed = instrument.observe(truth.sky.lensed_alm, np.random.default_rng(2))
+    model = Model(Observation(observed, NSIDE, instrument, truth.fiducial))
+    assert model.unlensed.polarization < model.unlensed.temperature - 100
+    return model
 
 
 def lensing_left(prediction, truth):
@@ -75,7 +86,7 @@ def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
 
 def test_without_lensing_the_solver_is_the_plain_wiener_filter(observation):
     model = Model(observation)
-    solution = WienerSolver(model, model.noise).solve(model.lensing(0 * observation.alm[0]), tolerance=1e-7)
+    solution = WienerSolver(model, model.noise).solve(LensingOperator(model, 0 * observation.alm[0]), tolerance=1e-7)
     tt, ee, _, te = model.spectra.unlensed[:, 2 : LMAX + 1]
     signal = np.moveaxis([[tt, te], [te, ee]], -1, 0)
     gain = signal @ np.linalg.inv(signal + np.eye(2) * model.noise[:2, 2:].T[:, None])
@@ -85,8 +96,25 @@ def test_without_lensing_the_solver_is_the_plain_wiener_filter(observation):
         assert np.max(power_spectrum(found - expected)[10:] / power_spectrum(expected)[10:]) < 1e-4
 
 
-def test_the_gradient_is_the_objectives(observation):
-    posterior = Posterior(Model(observation))
+def test_the_operator_is_the_generators_lensing_and_has_its_adjoint(truth, noisy_polarization):
+    model, phi = noisy_polarization, truth.sky.phi_alm
+    lensing, edge = LensingOperator(model, phi), model.fitted.polarization
+    fields = resize_alm(truth.sky.unlensed_alm[:2], model.unlensed_lmax)
+    lensed = filter_alm(lensing.apply(fields), model.fitted.mask()[0])  # the generator drops ℓ < 2
+    expected = lens_sky(fields, phi, model.unlensed_lmax, model.lmax)
+    assert relative_error(lensed[0], expected[0]) < 1e-3
+    assert relative_error(*(resize_alm(alm[1], edge) for alm in (lensed, expected))) < 1e-2
+    assert not power_spectrum(lensed[1:])[:, edge + 1 :].any()
+    x = random_alm(0, 2, model.unlensed_lmax)
+    y = lensing.apply(x) + random_alm(1, 3, model.lmax)
+    assert inner_product(lensing.apply(x), y) == pytest.approx(inner_product(x, lensing.adjoint(y)), rel=1e-5)
+
+
+@pytest.mark.parametrize("equal_limits", [True, False])
+def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_limits, monkeypatch):
+    if not equal_limits:  # the gradient is then so weak that the solver's default error is a tenth of it
+        monkeypatch.setattr(iteration, "_SOLVER_TOLERANCE", 1e-8)
+    posterior = Posterior(Model(observation) if equal_limits else noisy_polarization)
     state, lensing = posterior.evaluate(posterior.start, None)
     gradient = posterior.gradient(state, lensing)
     step = 0.1 * gradient

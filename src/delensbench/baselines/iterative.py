@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from delensbench.baselines.model import Model
+from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.quadratic import estimate_phi, likelihood_gradient
 from delensbench.baselines.wiener import Solution, WienerSolver, delens_given
 from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError, MethodError
 from delensbench.sky.couplings import log_determinant_curvature, response
 from delensbench.sky.harmonics import filter_alm, inner_product, safe_divide
-from delensbench.sky.lensing import Lensing
 
 TOLERANCE = 2e-3  # the gain in ln posterior still expected, for each mode of φ that the data constrain
 MAX_STEPS = 30
@@ -47,11 +47,11 @@ class Posterior:
         self.model = model
         estimate, band = estimate_phi(model), slice(model.lmax + 1)
         noise = model.effective_noise(model.phi_lmax)
-        near_edge = np.exp(-((10 * (1 - np.arange(model.lmax + 1) / model.lmax)) ** 2))
+        near_edge = np.exp(-((10 * (1 - np.arange(model.lmax + 1) / np.array(model.fitted)[:, None])) ** 2))
         noise[:2] += _EDGE_NOISE * near_edge * model.spectra.lensed[:2, band]
         self._solver = WienerSolver(model, noise)
 
-        signal = model.signal(model.spectra.unlensed, model.unlensed_lmax)
+        signal = model.unlensed_signal
         without_b = model.spectra.unlensed * np.array([[1], [1], [0], [1]])
         prior = safe_divide(1.0, model.phi_power)
         self._precision = prior + log_determinant_curvature(model.inverse(without_b, noise), signal, model.phi_lmax)
@@ -63,16 +63,17 @@ class Posterior:
         known = safe_divide(model.phi_power - estimate.error_power, model.phi_power)
         self.constrained_modes = max(1.0, float(known @ (2 * np.arange(len(known)) + 1)))
 
-    def evaluate(self, position: np.ndarray, near: State | None) -> tuple[State, Lensing]:
+    def evaluate(self, position: np.ndarray, near: State | None) -> tuple[State, LensingOperator]:
         phi = filter_alm(position, self._scale)
-        lensing = self.model.lensing(phi)
+        lensing = LensingOperator(self.model, phi)
         solution = self._solver.solve(lensing, near.solution.unlensed if near else None, _SOLVER_TOLERANCE)
         objective = (solution.chi_squared + inner_product(phi, filter_alm(phi, self._precision))) / 2
         return State(position, phi, solution, objective), lensing
 
-    def gradient(self, state: State, lensing: Lensing) -> np.ndarray:
+    def gradient(self, state: State, lensing: LensingOperator) -> np.ndarray:
         solution, model = state.solution, self.model
-        pull = likelihood_gradient(solution.filtered, solution.unlensed, model.grid, lensing.sample, model.phi_lmax)
+        filtered, fields = model.fitted.split(solution.filtered), model.unlensed.split(solution.unlensed)
+        pull = likelihood_gradient(filtered, fields, model.grid, lensing.sample, model.phi_lmax)
         return filter_alm(filter_alm(state.phi, self._precision) - pull, self._scale * self._is_free)
 
 
@@ -90,7 +91,7 @@ def _quasi_newton_step(gradient: np.ndarray, history: History) -> np.ndarray:
     return step
 
 
-def _take_step(posterior: Posterior, state: State, step: np.ndarray) -> tuple[State, Lensing]:
+def _take_step(posterior: Posterior, state: State, step: np.ndarray) -> tuple[State, LensingOperator]:
     """Shorten the step until it improves the posterior."""
     for halvings in range(_MAX_HALVINGS + 1):
         trial, lensing = posterior.evaluate(state.position + step / 2**halvings, state)

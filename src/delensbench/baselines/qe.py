@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from delensbench.baselines.controls import wiener
 from delensbench.baselines.model import Model
+from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import delens_given
 from delensbench.benchmark.method import Observation, Prediction
@@ -22,11 +22,7 @@ def oracle(observation: Observation, phi: np.ndarray) -> Prediction:
 
 
 def delens_once(model: Model, phi: np.ndarray) -> np.ndarray:
-    """T, E and the lensing B template, without the solver: lensing is nearly orthogonal, so its adjoint
-    nearly undoes it."""
-    lmax, lensing = model.observation.lmax, model.lensing(phi)
-    filtered = resize_alm(wiener(model.observation), model.lmax)
-    filtered[2] = 0
-    t = lensing.adjoint(filtered[:1], 0, lmax)
-    e = lensing.adjoint(filtered[1:], 2, lmax, gradient_only=True)
-    return np.concatenate([t, e, lensing.forward(e, 2, lmax)[1:]])
+    """T, E and the lensing B template from the solver's first guess alone."""
+    lmax, lensing = model.observation.lmax, LensingOperator(model, phi, model.fitted)
+    unlensed = lensing.undo(model.plain_wiener)
+    return np.concatenate([resize_alm(unlensed, lmax), [lensing.template(unlensed, lmax)]])

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from delensbench.baselines.controls import wiener
-from delensbench.baselines.model import B_LMIN, NOISE_FLOOR, Isotropic, Model
+from delensbench.baselines.model import B_LMIN, Isotropic, Model
+from delensbench.baselines.operator import LensingOperator
 from delensbench.benchmark.method import Prediction
 from delensbench.errors import MethodError
 from delensbench.sky.couplings import invert, scattered_power
 from delensbench.sky.harmonics import (
     alm_lmax,
-    alm_size,
     filter_alm,
     inner_product,
     per_coefficient,
@@ -24,11 +23,10 @@ from delensbench.sky.harmonics import (
     resize_alm,
     safe_divide,
 )
-from delensbench.sky.lensing import Lensing
 
 TOLERANCE = 3e-4  # how far above its minimum χ² may stay, as a fraction
 MAX_STEPS = 200
-_EDGE_WIDTH = 0.04  # the fraction by which lensing stretches multipoles across the band limit
+_EDGE_WIDTH = 0.08  # the fraction by which lensing stretches multipoles across the band limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,29 +43,27 @@ class WienerSolver:
         lmax = model.unlensed_lmax
         weight = safe_divide(model.used(), noise)
         self._weight = per_coefficient(weight, model.lmax)
-        t_and_e = (np.arange(lmax + 1) >= 2) & np.array([[True], [True], [False]])
-        prior = invert(model.signal(model.spectra.unlensed, lmax), t_and_e)
+        t_and_e = model.unlensed.mask() & np.array([[True], [True], [False]])
+        prior = invert(model.unlensed_signal, t_and_e)
         self._prior = Isotropic(prior, lmax)
-        seen = gaussian_filter1d(1.0 * (np.arange(lmax + 1) <= model.lmax), _EDGE_WIDTH * model.lmax, mode="nearest")
-        spread = np.pad(weight, ((0, 0), (0, lmax - model.lmax)), mode="edge") * seen
+        spread = np.zeros((3, lmax + 1))
+        for field, edge in enumerate(model.fitted):
+            seen = gaussian_filter1d(1.0 * (np.arange(lmax + 1) <= edge), _EDGE_WIDTH * edge, mode="nearest")
+            spread[field] = np.pad(weight[field, : edge + 1], (0, lmax - edge), mode="edge") * seen**2
         self._precondition = Isotropic(invert(prior + np.eye(3)[:, :, None] * spread, t_and_e), lmax)
 
-    def solve(self, lensing: Lensing, start: np.ndarray | None = None, tolerance: float = TOLERANCE) -> Solution:
+    def solve(
+        self, lensing: LensingOperator, start: np.ndarray | None = None, tolerance: float = TOLERANCE
+    ) -> Solution:
         model = self.model
-        if start is None:
-            unlensed, lensed = (
-                np.zeros((2, alm_size(model.unlensed_lmax)), np.complex64),
-                np.zeros_like(model.data),
-            )
-        else:
-            unlensed, lensed = start.copy(), lensing.apply(start, model.lmax)
+        # From zero, the first step would fill the modes that lensing moves past the band limit, and they empty slowly.
+        unlensed = lensing.undo(model.plain_wiener) if start is None else start.copy()
+        lensed = lensing.apply(unlensed)
         filtered = (model.data - lensed) * self._weight
         direction, previous_size, previous_gain = 0 * unlensed, 1.0, 0.0
         for _ in range(MAX_STEPS):
             # From the fields themselves, so that each step corrects the rounding of those before it.
-            t = lensing.adjoint(filtered[:1], 0, model.unlensed_lmax)
-            e = lensing.adjoint(filtered[1:], 2, model.unlensed_lmax, gradient_only=True)
-            residual = np.concatenate([t, e]) - self._prior(unlensed)
+            residual = lensing.adjoint(filtered) - self._prior(unlensed)
             preconditioned = self._precondition(residual)
             size = inner_product(residual, preconditioned)
             if size == 0:
@@ -75,7 +71,7 @@ class WienerSolver:
             if not np.isfinite(size):
                 break
             direction = preconditioned + np.float32(size / previous_size) * direction
-            moved = lensing.apply(direction, model.lmax)
+            moved = lensing.apply(direction)
             curvature = inner_product(moved, moved * self._weight) + inner_product(direction, self._prior(direction))
             length = np.float32(inner_product(residual, direction) / curvature)
             unlensed += length * direction
@@ -99,20 +95,15 @@ def delens_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None)
     phi_lmax = alm_lmax(phi)
     # A Wiener estimate lacks the power that it could not find, and the B that this power makes is noise.
     missing = model.spectra.potential[0, : phi_lmax + 1] - power_spectrum(phi)
-    signal = model.signal(model.spectra.unlensed, model.unlensed_lmax)
     noise = model.effective_noise(phi_lmax)
-    noise[2] += scattered_power(signal, missing, model.lmax)[2]
+    noise[2] += scattered_power(model.unlensed_signal, missing, model.lmax)[2]
     # Multipoles of φ that the fit's grid cannot hold move nothing that it uses.
-    lensing = model.lensing(resize_alm(phi, min(phi_lmax, model.unlensed_lmax)))
+    lensing = LensingOperator(model, resize_alm(phi, min(phi_lmax, model.unlensed_lmax)))
     solution = WienerSolver(model, noise).solve(lensing, start)
-    observation = model.observation
-    lmax = observation.lmax
+    lmax = model.observation.lmax
     # Multipoles too noisy to enter the fit keep their plain Wiener filter.
-    beyond = filter_alm(wiener(observation)[:2], np.arange(lmax + 1) > model.lmax)
-    power = model.spectra.lensed[:2, : lmax + 1]
-    # The floor is not real noise, so the amplitude that it took is given back.
-    gain = 1 + NOISE_FLOOR * safe_divide(power, power + observation.instrument.deconvolved_noise(lmax)[:2])
-    t, e = filter_alm(resize_alm(solution.unlensed, lmax), gain) + beyond
+    beyond = filter_alm(model.plain_wiener[:2], np.arange(lmax + 1) > np.array(model.fitted)[:, None])
+    t, e = model.without_floor(solution.unlensed) + beyond
     return {"T": t, "E": e, "B": subtract_template(model, solution.lensed[2]), "phi": resize_alm(phi, lmax)}
 
 

@@ -41,7 +41,7 @@ class Reconstruction:
 
 def delensalot_qe(observation: Observation, python: str | None = None, time_limit: float = TIME_LIMIT) -> Prediction:
     """Its quadratic estimator from T and polarization."""
-    return delens_with(observation, reconstruct(observation, 0, python, time_limit))
+    return _delens_with(observation, reconstruct(observation, 0, python, time_limit))
 
 
 def delensalot_map(
@@ -50,10 +50,10 @@ def delensalot_map(
     """Its iterative estimator from polarization alone: with T, its solver stalls at this noise level."""
     if not isinstance(iterations, int) or iterations < 1:
         raise InputError(f"iterations must be a whole number, at least 1, not {iterations!r}")
-    return delens_with(observation, reconstruct(observation, iterations, python, time_limit))
+    return _delens_with(observation, reconstruct(observation, iterations, python, time_limit))
 
 
-def delens_with(observation: Observation, found: Reconstruction) -> Prediction:
+def _delens_with(observation: Observation, found: Reconstruction) -> Prediction:
     """delensalot returns no T or E, so our solver finds them from its φ."""
     model = Model(observation)
     prediction = delens_given(model, resize_alm(found.phi, min(model.phi_lmax, observation.lmax)))

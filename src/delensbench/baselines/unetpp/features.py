@@ -30,7 +30,7 @@ def input_alm(observation: Observation, quadratic: bool) -> np.ndarray:
     filtered = Isotropic(model.inverse(model.spectra.lensed, model.noise), model.lmax)(model.data)
     # Halfway to inverse variance: the full filter is all grain, with nothing left at the acoustic scales.
     whitened = filter_alm(filtered, np.sqrt(model.spectra.lensed[:3, : model.lmax + 1] + model.noise))
-    plain = wiener(observation)
+    plain = model.plain_wiener
     linear = np.concatenate([plain, resize_alm(whitened, lmax)])
     if not quadratic:
         return linear
@@ -49,8 +49,9 @@ def target_alm(observation: Observation, unlensed: np.ndarray, lensed: np.ndarra
 
 def apply_corrections(observation: Observation, corrections: np.ndarray) -> Prediction:
     """T, E and B from an estimate of `target_alm`."""
-    t, e = wiener(observation)[:2] + corrections[:2]
-    return {"T": t, "E": e, "B": subtract_template(Model(observation), corrections[2])}
+    model = Model(observation)
+    t, e = model.plain_wiener[:2] + corrections[:2]
+    return {"T": t, "E": e, "B": subtract_template(model, corrections[2])}
 
 
 def with_shear(patches: np.ndarray) -> np.ndarray:
