@@ -122,3 +122,20 @@ def test_rescaling_unbiases_the_spectrum_and_keeps_the_ranking_metrics(tiny, tmp
     for key in (("residual", "T"), ("residual", "E"), ("a_lens", "B")):
         assert rescaled.mean(*key) == pytest.approx(plain.mean(*key), abs=1e-4)
     assert plain.mean("gamma", "T") > 3 and rescaled.mean("gamma", "T") < 0.05
+
+
+def test_rescaling_an_earlier_run_equals_running_again(tiny, wiener, tmp_path):
+    delensbench.run("wiener", tiny, tmp_path / "again", rescale=True)
+    delensbench.run("wiener", tiny, tmp_path / "reused", rescale_from=wiener)
+    again, reused, plain = (delensbench.evaluate(tiny, p) for p in (tmp_path / "again", tmp_path / "reused", wiener))
+    assert again.checksums == reused.checksums != plain.checksums
+    delensbench.run("wiener", tiny, tmp_path / "test-only", splits="test")
+    for method, earlier, message in (
+        ("identity", wiener, "a run of this method and settings"),
+        ("wiener", tmp_path / "again", "made without --rescale"),
+        ("wiener", tmp_path / "test-only", "no prediction of ood-000"),
+    ):
+        with pytest.raises(StoreError, match=message):
+            delensbench.run(method, tiny, tmp_path / "refused", rescale_from=earlier)
+    with pytest.raises(StoreError, match="choose a new folder"):
+        delensbench.run("wiener", tiny, wiener, rescale_from=wiener)

@@ -33,11 +33,14 @@ def run(
     rotations: Annotated[int | None, Option(metavar="N", help="For a patch method: average N rotations.")] = None,
     settings: options.Settings = None,
     rescale: options.Rescale = False,
+    rescale_from: Annotated[
+        str | None, Option(metavar="PREDICTIONS", help="As --rescale, but from an earlier run of this method.")
+    ] = None,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Run a method on the test and ood skies. Run again, it resumes."""
     chosen = options.parse_settings(settings) | ({} if rotations is None else {"rotations": rotations})
-    delensbench.run(method, store, predictions, splits, skies, chosen, rescale, scheduler)
+    delensbench.run(method, store, predictions, splits, skies, chosen, rescale, scheduler, rescale_from)
 
 
 @app.command()

@@ -36,10 +36,12 @@ def run(
     settings: Mapping[str, Any] | None = None,
     rescale: bool = False,
     scheduler: str | None = None,
+    rescale_from: StorePath | None = None,
 ) -> None:
     """Run a method on a store's test and ood skies, or those chosen, and write its predictions.
 
     `settings` are passed to the method as keyword arguments. `rescale` gives its output an unbiased
-    spectrum. Run again, it does only the skies that are missing or damaged.
+    spectrum; `rescale_from` does that to an earlier run's predictions, without running the method again.
+    Run again, it does only the skies that are missing or damaged.
     """
-    run_method(resolve_method(method, settings), store, predictions, splits, skies, rescale, scheduler)
+    run_method(resolve_method(method, settings), store, predictions, splits, skies, rescale, scheduler, rescale_from)
