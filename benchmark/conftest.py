@@ -1,25 +1,44 @@
-"""The speed suite. Each job is timed beside its peer in one run, and the ratios are printed at the end."""
+"""The speed suite. Each job is timed beside its peer in one run, and the table is printed at the end."""
 
+import json
 import subprocess
-import sys
-import threading
-import time
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
 import pytest
+from support import COMMAND, write_recipe
+from timing import SIZES, Timer, load_results, markdown_table
 
 import delensbench
 from delensbench.datasets.store import Store
 
 UNTUNED = {"name": "untuned", "nside": 1024, "lmax": 2048, "instrument": {"beam_fwhm": 5, "noise_t": 3, "noise_p": 4.2}}
-REPORT = []
+RESULTS = pytest.StashKey[dict]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--size", default="lite", choices=["lite", "paper", "untuned"])
+    parser.addoption("--size", default="lite", choices=SIZES)
     parser.addoption("--data", type=Path, help="a folder in which to keep the generated skies between runs")
+    parser.addoption("--results", type=Path, help="a JSON file that gathers the timings of several runs")
+
+
+def pytest_configure(config):
+    config.stash[RESULTS] = load_results(config.getoption("--results"))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if path := config.getoption("--results"):
+        path.write_text(json.dumps(config.stash[RESULTS], indent=1))
+    terminalreporter.section("against the peer")
+    terminalreporter.write_line(markdown_table(config.stash[RESULTS]))
+
+
+def command(*arguments):
+    subprocess.run([*COMMAND, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return command
 
 
 @pytest.fixture(scope="session")
@@ -29,10 +48,16 @@ def recipe(request):
 
 
 @pytest.fixture(scope="session")
-def path(request, recipe, tmp_path_factory):
-    """A store with the alm of test-000."""
+def recipe_path(recipe, tmp_path_factory):
+    return write_recipe(recipe, tmp_path_factory.mktemp("recipe") / f"{recipe.name}.toml")
+
+
+@pytest.fixture(scope="session")
+def path(request, recipe, recipe_path, tmp_path_factory):
+    """A store with the alm of the six test skies, and of one train and one val sky."""
     path = (request.config.getoption("--data") or tmp_path_factory.mktemp("data")) / f"{recipe.name}.zarr"
-    command("generate", recipe_file(recipe, path.parent), path, "--skies", "test-000", "--layers", "alm")
+    skies = ",".join([*recipe.sky_names("test"), "train-000", "val-000"])
+    command("generate", recipe_path, path, "--skies", skies, "--layers", "alm")
     return path
 
 
@@ -41,79 +66,30 @@ def store(path):
     return Store.open(path)
 
 
-def recipe_file(recipe, folder):
-    from support import write_recipe
-
-    return write_recipe(recipe, folder / f"{recipe.name}.toml")
-
-
-def command(*arguments):
-    subprocess.run([sys.executable, "-m", "delensbench", *map(str, arguments)], check=True, capture_output=True)
-
-
-class PeakMemory:
-    """Samples the resident memory of this process, or of its children if it has any."""
-
-    def __enter__(self):
-        self._own, self._children, self._done = 0, 0, threading.Event()
-        self._servers = set(psutil.Process().children(recursive=True))
-        self._thread = threading.Thread(target=self._watch)
-        self._thread.start()
-        return self
-
-    def _watch(self):
-        own = psutil.Process()
-        while not self._done.wait(0.05):
-            try:
-                children = sum(child.memory_info().rss for child in set(own.children(recursive=True)) - self._servers)
-                self._own, self._children = max(self._own, own.memory_info().rss), max(self._children, children)
-            except psutil.NoSuchProcess:
-                continue
-
-    def __exit__(self, *_):
-        self._done.set()
-        self._thread.join()
-        self.gigabytes = (self._children or self._own) / 1e9
-
-
-@dataclass
-class Timer:
-    benchmark: object
-    seconds: float = 0
-    notes: dict = field(default_factory=dict)
-
-    def __call__(self, group, function, *arguments, scale=1):
-        """Time one call. `scale` is how many such calls make the whole job."""
-        self.benchmark.group = group
-        with PeakMemory() as memory:
-            start = time.perf_counter()
-            result = self.benchmark.pedantic(function, arguments, rounds=1)
-            self.seconds = scale * (time.perf_counter() - start)
-        self.notes["GB"] = round(memory.gigabytes, 2)
-        self.benchmark.extra_info = self.notes
-        REPORT.append((group, self.benchmark.name.removeprefix("test_"), self))
-        return result
+@pytest.fixture
+def once(recipe):
+    if recipe.name != "lite":
+        pytest.skip("it does not depend on the size")
 
 
 @pytest.fixture
-def timer(benchmark):
-    return Timer(benchmark)
+def timer(benchmark, request):
+    return Timer(benchmark, request.config.stash[RESULTS], request.config.getoption("--size"))
 
 
-@pytest.fixture
-def cli():
-    return command
+@pytest.fixture(params=["api", "cli"])
+def both_ways(request, timer):
+    """Times a command, or the public function of the same name, given the same arguments and options."""
 
+    def call(job, name, *arguments, function=None, **options):
+        if request.param == "api":
+            function = getattr(delensbench, function or name)
+            timer(job, "api", lambda: function(*arguments, **options))
+        else:
+            flags = []
+            for key, value in options.items():
+                pairs = [f"--set={k}={json.dumps(v)}" for k, v in value.items()] if key == "settings" else None
+                flags += pairs or [f"--{key}", value]
+            timer(job, "cli", command, *name.split(), *arguments, *flags)
 
-@pytest.fixture
-def recipe_path(recipe, tmp_path):
-    return recipe_file(recipe, tmp_path)
-
-
-def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section("against the peer")
-    peers = {group: timer.seconds for group, name, timer in REPORT if "peer" in name}
-    for group, name, timer in REPORT:
-        ratio = f"{peers[group] / timer.seconds:6.1f}×" if group in peers else " " * 7
-        notes = ", ".join(f"{key} {value}" for key, value in timer.notes.items())
-        terminalreporter.write_line(f"{group:12} {name:42} {timer.seconds:8.2f} s {ratio}  {notes}")
+    return call

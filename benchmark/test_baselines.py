@@ -3,18 +3,19 @@
 import pytest
 
 import delensbench
-from delensbench.baselines.delensalot import delens_with, reconstruct, require_delensalot
+from delensbench.baselines.delensalot import reconstruct, require_delensalot
 from delensbench.baselines.iterative import Posterior, descend
 from delensbench.baselines.model import Model
 from delensbench.baselines.qe import delens_once
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import subtract_template
 from delensbench.benchmark.evaluation import load_truth
-from delensbench.benchmark.metrics import score_delensing, score_sky
+from delensbench.benchmark.metrics import score_delensing
 from delensbench.benchmark.running import observe
+from delensbench.benchmark.sources import open_predictions
 
 SKY = "test-000"
-_peer_a_lens = {}
+QUADRATIC, ITERATIVE = "QE φ and B template", "Iterate to the peer's A_lens"
 
 
 @pytest.fixture
@@ -25,24 +26,17 @@ def observation(store):
 @pytest.fixture
 def a_lens(store, observation):
     model, truth = Model(observation), load_truth(store, SKY)
-    return lambda template: round(score_delensing(subtract_template(model, template), truth).values["a_lens", "B"], 4)
+    return lambda template: score_delensing(subtract_template(model, template), truth).values["a_lens", "B"]
 
 
-def note_scores(timer, values):
-    for label, key in (("A_lens", ("a_lens", "B")), ("R_T", ("residual", "T")), ("R_E", ("residual", "E"))):
-        timer.notes[label] = round(values[key], 4)
-
-
-@pytest.mark.parametrize(("group", "iterations"), [("qe", 0), ("iterative", 4)])
-def test_delensalot_peer(timer, store, observation, group, iterations):
+@pytest.mark.parametrize(("job", "iterations"), [(QUADRATIC, 0), (ITERATIVE, 4)], ids=["qe", "map"])
+def test_delensalot_peer(timer, observation, a_lens, job, iterations):
     try:
         require_delensalot()
     except delensbench.InputError as error:
         pytest.skip(str(error))
-    found = timer(group, reconstruct, observation, iterations)
-    timer.seconds = found.seconds
-    note_scores(timer, score_sky(delens_with(observation, found), load_truth(store, SKY)).values)
-    _peer_a_lens[group] = timer.notes["A_lens"]
+    found = timer(job, "peer", reconstruct, observation, iterations)
+    timer.record |= {"seconds": found.seconds, "A_lens": a_lens(found.template)}
 
 
 def test_phi_and_template_api(timer, observation, a_lens):
@@ -50,21 +44,22 @@ def test_phi_and_template_api(timer, observation, a_lens):
         model = Model(observation)
         return delens_once(model, estimate_phi(model).wiener)[2]
 
-    timer.notes["A_lens"] = a_lens(timer("qe", phi_and_template))
+    timer.record["A_lens"] = a_lens(timer(QUADRATIC, "api", phi_and_template))
 
 
 def test_to_delensalots_a_lens_api(timer, observation, a_lens):
-    if "iterative" not in _peer_a_lens:
+    if not (peer := timer.peer(ITERATIVE)):
         pytest.skip("delensalot has not been run")
 
     def until_as_good():
         scores = (a_lens(state.solution.lensed[2]) for state in descend(Posterior(Model(observation))))
-        return next(score for score in scores if score <= _peer_a_lens["iterative"])
+        return next(score for score in scores if score <= peer["A_lens"])
 
-    timer.notes["A_lens"] = timer("iterative", until_as_good)
+    timer.record["A_lens"] = timer(ITERATIVE, "api", until_as_good)
 
 
 @pytest.mark.parametrize("method", ["qe", "iterative"])
-def test_whole_method_cli(timer, cli, path, tmp_path, method):
-    timer(method, cli, "run", method, path, tmp_path, "--skies", SKY)
-    note_scores(timer, {(s.metric, s.field): s.value for s in delensbench.evaluate(path, tmp_path, skies=SKY).scores})
+def test_whole_method(both_ways, timer, path, store, tmp_path, method):
+    both_ways(f"`run {method}`", "run", method, path, tmp_path, skies=SKY)
+    b = open_predictions(tmp_path, store, delensbench.Conventions()).store.read(SKY)["B"]
+    timer.record["A_lens"] = score_delensing(b, load_truth(store, SKY)).values["a_lens", "B"]

@@ -11,6 +11,7 @@ from delensbench.benchmark.evaluation import load_truth
 from delensbench.sky.threads import thread_count
 
 SKY = "test-000"
+SIMULATE, ROTATE, SCORE = "`generate` six maps", "30 rotations of a map", "`evaluate`"
 PEER_ROTATIONS = 2  # of the 30, which all cost it the same
 
 
@@ -31,18 +32,14 @@ def test_simulate_peer(timer, recipe, store, tmp_path):
             for name, alm in (("o", observed), ("u", hp.resize_alm(unlensed[field], drawn, drawn, lmax, lmax))):
                 np.save(tmp_path / f"{name}{field}", hp.reorder(hp.alm2map(alm, nside), r2n=True).astype(np.float32))
 
-    timer("simulate", simulate)
+    timer(SIMULATE, "peer", simulate)
 
 
-def test_simulate_api(timer, recipe, store, tmp_path):
-    """Like the peer it starts with the spectra known. The CLI's time includes two CAMB runs."""
+def test_simulate(both_ways, recipe, recipe_path, store, tmp_path):
+    """Like the peer, the API starts with the spectra known. The CLI's time includes two CAMB runs."""
     for cosmology in (recipe.fiducial, store.layout.skies[SKY].cosmology):
         delensbench.theory_spectra(cosmology, recipe.lmax_drawn)
-    timer("simulate", lambda: delensbench.generate(recipe, tmp_path, skies=SKY, layers="alm,maps"))
-
-
-def test_simulate_cli(timer, cli, recipe_path, tmp_path):
-    timer("simulate", cli, "generate", recipe_path, tmp_path / "s", "--skies", SKY, "--layers", "alm,maps")
+    both_ways(SIMULATE, "generate", recipe_path, tmp_path, skies=SKY, layers="alm,maps")
 
 
 def test_rotate_peer(timer, recipe, store):
@@ -52,13 +49,13 @@ def test_rotate_peer(timer, recipe, store):
         for rotation in recipe.rotations[6 : 6 + PEER_ROTATIONS]:
             delensbench.cut_patches(hp.reorder(hp.Rotator(rot=list(rotation)).rotate_map_pixel(ring), r2n=True))
 
-    timer("rotate", rotate, scale=len(recipe.rotations) / PEER_ROTATIONS)
+    timer(ROTATE, "peer", rotate, scale=len(recipe.rotations) / PEER_ROTATIONS)
 
 
 def test_rotate_api(timer, recipe, store):
     alm = store.alm(SKY, "observed_alm")[0]
-    count = timer("rotate", lambda: sum(1 for _ in delensbench.rotated_patches(alm, recipe.nside, recipe.rotations)))
-    assert count == 30
+    rotated = delensbench.rotated_patches(alm, recipe.nside, recipe.rotations)
+    assert timer(ROTATE, "api", sum, (1 for _ in rotated)) == 30
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +65,7 @@ def prediction(recipe, store, tmp_path_factory):
     return folder
 
 
-def test_score_peer(timer, recipe, store, prediction):
+def test_score_peer(timer, recipe, path, store, prediction):
     def score():
         sky, ssim = load_truth(store, SKY).sky, []
         for field, values in enumerate(np.load(prediction / f"{SKY}.npy")):
@@ -83,21 +80,9 @@ def test_score_peer(timer, recipe, store, prediction):
                 ssim.append(structural_similarity(*pair, data_range=extent, **window))
         return float(np.mean(ssim[:192]))
 
-    timer.notes["SSIM T"] = round(timer("score", score), 5)
+    theirs = timer(SCORE, "peer", score)
+    assert delensbench.evaluate(path, prediction, skies=SKY).mean("ssim", "T") == pytest.approx(theirs, abs=1e-3)
 
 
-def test_score_api(timer, path, prediction):
-    evaluation = timer("score", lambda: delensbench.evaluate(path, prediction, skies=SKY))
-    timer.notes["SSIM T"] = round(evaluation.mean("ssim", "T"), 5)
-
-
-def test_score_cli(timer, cli, path, prediction):
-    timer("score", cli, "evaluate", path, prediction, "--skies", SKY)
-
-
-def test_help_cli(timer, cli):
-    timer("start-up", cli, "--help")
-
-
-def test_info_cli(timer, cli, path):
-    timer("start-up", cli, "info", path)
+def test_score(both_ways, path, prediction):
+    both_ways(SCORE, "evaluate", path, prediction, skies=SKY)

@@ -1,5 +1,6 @@
-"""Downloading the alm layer over loopback, with 50 ms added to each request."""
+"""Downloading the test split's alm over loopback, with 50 ms added to each request."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,9 +8,9 @@ from pathlib import Path
 import pytest
 from servers import free_ports, running
 
-import delensbench
 from delensbench.datasets.store import Store
 
+JOB = "`download`, six skies"
 # In a process of its own, so that it does not share our interpreter's lock.
 SERVER = """
 import http.server, sys, time
@@ -34,19 +35,14 @@ def url(path):
 
 def test_download_peer(timer, url, path, tmp_path):
     units = Store.open(path).archive.manifest.units
-    files = [file for name, unit in units.items() if name.endswith("/alm") for file in unit.files]
+    files = [file for name, unit in units.items() if re.fullmatch(r"test-\d+/alm", name) for file in unit.files]
 
     def fetch():
         for file in files:
             subprocess.run(["curl", "-sf", "--create-dirs", "-o", Path(tmp_path, file), f"{url}/{file}"], check=True)
 
-    timer("download", fetch)
-    timer.notes["files"] = len(files)
+    timer(JOB, "peer", fetch)
 
 
-def test_download_api(timer, url, tmp_path):
-    timer("download", delensbench.download, url, tmp_path)
-
-
-def test_download_cli(timer, cli, url, tmp_path):
-    timer("download", cli, "download", url, tmp_path)
+def test_download(both_ways, url, tmp_path):
+    both_ways(JOB, "download", url, tmp_path, splits="test")

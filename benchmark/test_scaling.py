@@ -8,7 +8,7 @@ import delensbench
 
 @pytest.mark.parametrize("job", ["generate", "run", "evaluate", "download"])
 @pytest.mark.parametrize("count", [5, 50], scope="module")
-def test_scaling_cli(timer, cli, folder, count, job):
+def test_scaling_cli(timer, cli, folder, count, job, once):
     store, predictions = folder / "store", folder / "predictions"
     arguments = {
         "generate": [folder / "recipe.toml", store],
@@ -16,7 +16,7 @@ def test_scaling_cli(timer, cli, folder, count, job):
         "evaluate": [store, predictions],
         "download": [store, folder / "copy", "--layers", "alm,maps,patches"],
     }
-    timer(f"{count} skies", cli, job, *arguments[job])
+    timer(f"`{job}`, {count} small skies", "cli", cli, job, *arguments[job])
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,88 @@
+"""One timed call with its peak memory, and the table of all of them."""
+
+import json
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+SIZES = ("lite", "paper", "untuned")
+# Whole methods stand beside the peer of their first part, although it returns no T or E.
+SHARED_PEERS = {"`run qe`": "QE φ and B template", "`run iterative`": "Iterate to the peer's A_lens"}
+
+
+class PeakMemory:
+    """Samples the resident memory of this process, or of its children if it has any."""
+
+    def __enter__(self):
+        self._own, self._children, self._done = 0, 0, threading.Event()
+        self._servers = set(psutil.Process().children(recursive=True))
+        self._thread = threading.Thread(target=self._watch)
+        self._thread.start()
+        return self
+
+    def _watch(self):
+        own = psutil.Process()
+        while True:
+            try:
+                children = sum(child.memory_info().rss for child in set(own.children(recursive=True)) - self._servers)
+                self._own, self._children = max(self._own, own.memory_info().rss), max(self._children, children)
+            except psutil.NoSuchProcess:
+                pass
+            if self._done.wait(0.05):
+                return
+
+    def __exit__(self, *_):
+        self._done.set()
+        self._thread.join()
+        self.gigabytes = (self._children or self._own) / 1e9
+
+
+class Timer:
+    """Calls are filed in `results` by job, size and way: peer, api or cli."""
+
+    def __init__(self, benchmark, results, size):
+        self._benchmark, self._results, self._size = benchmark, results, size
+        self.record = {}
+
+    def __call__(self, job, way, function, *arguments, scale=1):
+        """`scale` is how many such calls make the whole job."""
+        self._benchmark.group = job
+        with PeakMemory() as memory:
+            start = time.perf_counter()
+            result = self._benchmark.pedantic(function, arguments, rounds=1)
+            self.record |= {"seconds": scale * (time.perf_counter() - start)}
+        self.record |= {"GB": memory.gigabytes}
+        self._benchmark.extra_info = self._results.setdefault(job, {}).setdefault(self._size, {})[way] = self.record
+        return result
+
+    def peer(self, job):
+        return self._results.get(job, {}).get(self._size, {}).get("peer")
+
+
+def load_results(path: Path | None):
+    return json.loads(path.read_text()) if path and path.exists() else {}
+
+
+def _figure(value):
+    return f"{value:.{2 if value < 1 else 1 if value < 100 else 0}f}"
+
+
+def _cell(record, peer):
+    if not record:
+        return ""
+    ratio = f" (**{_figure(peer['seconds'] / record['seconds'])}×**)" if peer else ""
+    accuracy = f", A_lens {record['A_lens']:.3f}" if "A_lens" in record else ""
+    return f"{_figure(record['seconds'])} s{ratio}, {record['GB']:.1f} GB{accuracy}"
+
+
+def markdown_table(results):
+    lines = ["| Job | Size | Peer | Python API | CLI |", "|---|---|---|---|---|"]
+    for job, sizes in results.items():
+        for index, size in enumerate(size for size in SIZES if size in sizes):
+            ways = sizes[size]
+            peer = results.get(SHARED_PEERS.get(job, job), {}).get(size, {}).get("peer")
+            cells = _cell(ways.get("peer"), None), _cell(ways.get("api"), peer), _cell(ways.get("cli"), peer)
+            lines.append(f"| {'' if index else job} | {size} | {' | '.join(cells)} |")
+    return "\n".join(lines)
