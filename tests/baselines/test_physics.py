@@ -17,7 +17,7 @@ from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import WienerSolver
 from delensbench.benchmark.method import Observation
 from delensbench.benchmark.metrics import Truth, score_sky
-from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm
+from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.simulation import lens_sky, simulate
 from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed, theory_spectra
@@ -51,6 +51,10 @@ def noisy_polarization(truth):
     return model
 
 
+def normalized(estimate):
+    return filter_alm(estimate.gradient, safe_divide(estimate.prior > 0, estimate.response))
+
+
 def lensing_left(prediction, truth):
     values = score_sky(prediction, truth).values
     return np.array([values["a_lens", "B"], values["residual", "T"], values["residual", "E"]])
@@ -60,7 +64,7 @@ def lensing_left(prediction, truth):
 def test_each_estimator_has_unit_response(truth, observation, estimator):
     estimate = estimate_phi(Model(observation), estimator)
     weight = np.sqrt(np.abs(estimate.response))
-    found, true = (filter_alm(resize_alm(phi, 250), weight) for phi in (estimate.normalized, truth.sky.phi_alm))
+    found, true = (filter_alm(resize_alm(phi, 250), weight) for phi in (normalized(estimate), truth.sky.phi_alm))
     assert amplitude(found, true) == pytest.approx(1, abs=0.04)
 
 
@@ -71,7 +75,7 @@ def test_an_unlensed_sky_gives_only_the_predicted_noise(truth, observation, esti
     spectra = replace(truth.fiducial, unlensed=truth.fiducial.lensed)
     fields, _ = draw_unlensed(spectra, LMAX, rng)
     estimate = estimate_phi(Model(replace(observation, alm=truth.instrument.observe(fields, rng))), estimator)
-    excess = power_spectrum(estimate.normalized) * estimate.response
+    excess = power_spectrum(normalized(estimate)) * estimate.response
     for band in (slice(20, 100), slice(100, 400)):
         assert excess[band].mean() == pytest.approx(1, abs=0.05)
 

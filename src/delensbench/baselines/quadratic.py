@@ -8,7 +8,7 @@ import numpy as np
 from delensbench.baselines.model import Isotropic, Model
 from delensbench.sky.couplings import response
 from delensbench.sky.grids import Grid, as_components, gauss_grid
-from delensbench.sky.harmonics import alm_lmax, filter_alm, safe_divide
+from delensbench.sky.harmonics import alm_lmax, filter_alm
 from delensbench.sky.lensing import deflection_alm
 
 
@@ -44,10 +44,6 @@ class PhiEstimate:
     gradient: np.ndarray  # its mean is response × φ
     response: np.ndarray  # by L; the inverse of the noise N⁰
     prior: np.ndarray  # C_L^φφ
-
-    @property
-    def normalized(self) -> np.ndarray:
-        return filter_alm(self.gradient, safe_divide(self.prior > 0, self.response))
 
     @property
     def error_power(self) -> np.ndarray:

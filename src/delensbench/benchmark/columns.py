@@ -1,6 +1,7 @@
 """The columns of a score table, and how a score is written."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from delensbench.benchmark.scores import Summary
@@ -40,6 +41,12 @@ def format_error(summary: Summary) -> str:
         return ""
     mean = format_value(summary.mean)
     return f"{summary.error:.0e}" if "e" in mean else f"{summary.error:.{len(mean.partition('.')[2])}f}"
+
+
+def format_paper_metrics(cells: Mapping[Column, Summary | None], separator: str) -> list[str]:
+    """SSIM, PSNR and Γ, each as the means of T, E and B."""
+    values = [format_value(cell.mean) if cell else "–" for cell in map(cells.get, PAPER_METRICS)]
+    return [separator.join(values[start : start + 3]) for start in (0, 3, 6)]
 
 
 def format_summary(summary: Summary | None) -> str:

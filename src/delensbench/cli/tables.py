@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from delensbench.benchmark.columns import PAPER_METRICS, RANKING, SIGMA_R, format_summary, format_value
+from delensbench.benchmark.columns import PAPER_METRICS, RANKING, SIGMA_R, format_paper_metrics, format_summary
 from delensbench.storage.location import format_size
 
 if TYPE_CHECKING:
@@ -87,15 +87,5 @@ def print_board(board: "Board") -> None:
     title = f"{board.dataset.name} ({board.dataset.identity}), {board.dataset.test_skies} test skies"
     ranked = [[row.label, row.entry.method.name, *(format_summary(row.cells[c]) for c in RANKING)] for row in rows]
     print_table(f"{title}: lensing left", ["rank", "method", *(column.label for column in RANKING)], ranked, 2)
-    triples = [PAPER_METRICS[start : start + 3] for start in (0, 3, 6)]
-    others = [
-        [
-            row.entry.method.name,
-            *(
-                " ".join(format_value(cell.mean) if (cell := row.cells[c]) else "–" for c in triple)
-                for triple in triples
-            ),
-        ]
-        for row in rows
-    ]
+    others = [[row.entry.method.name, *format_paper_metrics(row.cells, " ")] for row in rows]
     print_table("The paper's metrics", ["method", "SSIM T E B", "PSNR T E B", "Γ TT EE BB"], others, 4)
