@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow lint benchmark board
 
 demo: .venv/.base
 	$(BIN)/delensbench demo
@@ -22,6 +22,11 @@ lint: .venv/.dev
 SIZE ?= lite
 benchmark: .venv/.dev
 	$(BIN)/pytest benchmark --size $(SIZE)
+
+# BOARD is lite or paper. ONLY may name some of its entries.
+BOARD ?= lite
+board: .venv/.dev
+	$(BIN)/python leaderboard/reproduce.py leaderboard/boards/$(BOARD).toml boards/$(BOARD) $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

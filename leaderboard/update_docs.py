@@ -1,18 +1,45 @@
-"""Rewrite the README's table from the committed entries: python leaderboard/update_readme.py"""
+"""Rewrite the tables in the README and docs/paper.md from the committed entries: python leaderboard/update_docs.py"""
 
 import re
 from pathlib import Path
 
-from delensbench.benchmark.columns import RANKING
+from delensbench.benchmark.columns import RANKING, format_paper_metrics
+from delensbench.datasets.card import escape_markdown
 from delensbench.datasets.recipe import load_recipe
 from delensbench.leaderboard.checks import load_entries
-from delensbench.leaderboard.ranking import make_boards
+from delensbench.leaderboard.ranking import Board, make_boards
 from delensbench.leaderboard.tables import markdown_table
 
-folder = Path(__file__).parent
-boards = make_boards(load_entries(folder / "entries")[0].values())
-board = next(board for board in boards if board.dataset.identity == load_recipe("lite").identity)
-readme = folder.parent / "README.md"
-table = markdown_table(board, "test", RANKING)
-text = re.sub(r"(?s)(?<=<!-- board -->\n).*(?=<!-- /board -->)", lambda _: table, readme.read_text(encoding="utf-8"))
-readme.write_text(text, encoding="utf-8")
+ROOT = Path(__file__).parents[1]
+
+
+def paper_metrics_table(board: Board) -> str:
+    lines = ["| Method | SSIM T / E / B | PSNR T / E / B | Γ TT / EE / BB |", "|---|---|---|---|"]
+    for row in board.rows("test"):
+        cells = [escape_markdown(row.entry.method.name), *format_paper_metrics(row.cells, " / ")]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join([*lines, ""])
+
+
+def updated_pages() -> dict[Path, str]:
+    """Each table goes between <!-- name --> and <!-- /name -->."""
+    boards = make_boards(load_entries(ROOT / "leaderboard/entries")[0].values())
+    lite, paper = (
+        max((b for b in boards if b.dataset.identity == load_recipe(name).identity), key=lambda b: b.evaluator_version)
+        for name in ("lite", "paper")
+    )
+    tables = {
+        "lite": markdown_table(lite, "test", RANKING),
+        "paper": markdown_table(paper, "test", RANKING),
+        "paper-metrics": paper_metrics_table(paper),
+    }
+    marked = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
+    return {
+        page: marked.sub(lambda found: found[1] + tables[found[2]] + found[3], page.read_text(encoding="utf-8"))
+        for page in (ROOT / "README.md", ROOT / "docs/paper.md")
+    }
+
+
+if __name__ == "__main__":
+    for page, text in updated_pages().items():
+        page.write_text(text, encoding="utf-8")

@@ -1,0 +1,61 @@
+"""Make a board's reference entries from nothing, and its site. Run again, it resumes."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import delensbench
+from delensbench.cli.tables import print_board
+from delensbench.settings import read_toml
+
+
+def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Path, folder: Path) -> None:
+    method, settings, runs = plan.get("method", card), plan.get("settings", {}), folder / "predictions"
+    if "training" in plan:
+        weights = folder / "weights" / card
+        delensbench.generate(board["recipe"], store, "train,val", layers="alm")
+        delensbench.train(method, store, weights, plan["training"])
+        settings = settings | {"weights": str(weights)}
+    earlier = runs / f"{plan['rescale_from']}.zarr" if "rescale_from" in plan else None
+    delensbench.run(method, store, runs / f"{card}.zarr", board["splits"], settings=settings, rescale_from=earlier)
+    delensbench.submit(store, runs / f"{card}.zarr", card, folder / "entries", replace=True)
+
+
+def reproduce(board: dict[str, Any], folder: Path, cards: list[str]) -> list[str]:
+    """What went wrong. One method that cannot run here, such as delensalot, does not stop the others."""
+    store, problems = folder / "data.zarr", []
+    delensbench.generate(board["recipe"], store, board["splits"], layers="alm")
+    for card in cards:
+        try:
+            make_entry(card, board["entries"][card], board, store, folder)
+        except delensbench.DelensbenchError as error:
+            problems.append(f"{card}: {error}")
+    if len(problems) < len(cards):
+        print_board(delensbench.build_leaderboard(folder / "entries", folder / "site")[0])
+    return problems
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("board", type=Path, help="a file in leaderboard/boards")
+    parser.add_argument("folder", type=Path, help="where the data, predictions, entries and site go")
+    parser.add_argument("cards", nargs="*", help="the entries to make; by default, all")
+    arguments = parser.parse_args()
+    log = logging.getLogger("delensbench")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        board = read_toml(arguments.board)
+        if unknown := [card for card in arguments.cards if card not in board["entries"]]:
+            parser.error(f"no entry {unknown[0]!r}: choose from {', '.join(board['entries'])}")
+        problems = reproduce(board, arguments.folder.resolve(), arguments.cards or list(board["entries"]))
+    except delensbench.DelensbenchError as error:
+        problems = [str(error)]
+    if problems:
+        sys.exit("\n".join(f"Error: {problem}" for problem in problems))
+
+
+if __name__ == "__main__":
+    main()
