@@ -18,10 +18,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# SIZE is lite, paper or untuned.
+# SIZE is lite, paper or untuned. The table gathers the latest timings of every size.
 SIZE ?= lite
 benchmark: .venv/.dev
-	$(BIN)/pytest benchmark --size $(SIZE)
+	$(BIN)/pytest benchmark --size $(SIZE) --results .benchmarks/speed.json
 
 # BOARD is lite or paper. ONLY may name some of its entries.
 BOARD ?= lite

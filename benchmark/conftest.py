@@ -27,6 +27,7 @@ def pytest_configure(config):
 
 def pytest_terminal_summary(terminalreporter, config):
     if path := config.getoption("--results"):
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(config.stash[RESULTS], indent=1))
     terminalreporter.section("against the peer")
     terminalreporter.write_line(markdown_table(config.stash[RESULTS]))

@@ -66,15 +66,16 @@ def load_results(path: Path | None):
 
 
 def _figure(value):
-    return f"{value:.{2 if value < 1 else 1 if value < 100 else 0}f}"
+    return f"{value:.2g}" if value < 1 else f"{value:.{1 if value < 100 else 0}f}"
 
 
-def _cell(record, peer):
+def _cell(record, peer, with_memory=True):
     if not record:
         return ""
     ratio = f" (**{_figure(peer['seconds'] / record['seconds'])}×**)" if peer else ""
     accuracy = f", A_lens {record['A_lens']:.3f}" if "A_lens" in record else ""
-    return f"{_figure(record['seconds'])} s{ratio}, {record['GB']:.1f} GB{accuracy}"
+    memory = f", {max(record['GB'], 0.1):.1f} GB" if with_memory else ""
+    return f"{_figure(record['seconds'])} s{ratio}{memory}{accuracy}"
 
 
 def markdown_table(results):
@@ -83,6 +84,8 @@ def markdown_table(results):
         for index, size in enumerate(size for size in SIZES if size in sizes):
             ways = sizes[size]
             peer = results.get(SHARED_PEERS.get(job, job), {}).get(size, {}).get("peer")
-            cells = _cell(ways.get("peer"), None), _cell(ways.get("api"), peer), _cell(ways.get("cli"), peer)
+            # The suite's own process keeps memory from earlier jobs, so the CLI's figure is the better one.
+            api = _cell(ways.get("api"), peer, with_memory="cli" not in ways)
+            cells = _cell(ways.get("peer"), None), api, _cell(ways.get("cli"), peer)
             lines.append(f"| {'' if index else job} | {size} | {' | '.join(cells)} |")
     return "\n".join(lines)
