@@ -112,6 +112,11 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
             with self.send_head() as file:
                 content = file.read()
             self.wfile.write(content[:-9] if fault == "truncate" else bytes([content[0] ^ 1]) + content[1:])
+        elif fault == "endless":
+            self.send_response(200)
+            self.end_headers()
+            while True:
+                self.wfile.write(bytes(1 << 16))
         elif fault != "drop":
             super().do_GET()
 
@@ -128,7 +133,7 @@ class _Server(http.server.ThreadingHTTPServer):
 
 @contextmanager
 def faulty_server(root, delay=0.0):
-    """Set `fault` to a function of the path that gives None, an HTTP status, "drop", "truncate" or "flip"."""
+    """Set `fault` to a function of the path that gives None, an HTTP status, or a name in `do_GET`."""
     with _Server(("127.0.0.1", 0), partial(_Handler, directory=root)) as server:
         server.requests, server.delay, server.fault = [], delay, lambda path: None
         server.url = f"http://127.0.0.1:{server.server_port}"

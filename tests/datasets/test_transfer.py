@@ -160,6 +160,13 @@ def test_a_lasting_fault_is_an_error_and_a_rerun_finishes(published, tiny, tmp_p
     assert digests(tmp_path) == digests(tiny)
 
 
+def test_a_reply_that_never_ends_does_not_fill_the_disk(published, tmp_path):
+    with faulty_server(published) as server, pytest.raises(StoreError, match=f"{CHUNK}.*too long"):
+        server.fault = lambda path: "endless" if path == CHUNK else None
+        delensbench.download(server.url, tmp_path)
+    assert not list(tmp_path.rglob("*.partial"))
+
+
 @pytest.mark.parametrize("fault", ["drop", "truncate", "flip", 500])
 def test_a_passing_fault_is_retried(published, tmp_path, fault):
     with faulty_server(published) as server:

@@ -15,6 +15,7 @@ from support import COMMAND, TINY, digests, write_recipe
 
 import delensbench
 from delensbench import StoreError
+from delensbench.datasets import downloading, generation
 from delensbench.storage.archive import read_manifest
 from delensbench.storage.location import locate
 
@@ -117,19 +118,24 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_disk_that_fills_up_mid_job(tiny, small_disk, monkeypatch):
-    from delensbench.datasets import generation
+@pytest.mark.parametrize("module", [generation, downloading])
+def test_a_disk_that_fills_up_mid_job(tiny, small_disk, monkeypatch, module):
+    def make():
+        if module is generation:
+            return delensbench.generate(TINY, small_disk / "s")
+        with faulty_server(tiny) as server:
+            delensbench.download(server.url, small_disk / "s", layers="alm,maps,patches")
 
     def fill_then_check(*arguments, check=generation.require_room):
         check(*arguments)
         (small_disk / "other").write_bytes(bytes(60 << 20))
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match=r"No space left.*free some space"):
-        patch.setattr(generation, "require_room", fill_then_check)
-        delensbench.generate(TINY, small_disk / "s")
+        patch.setattr(module, "require_room", fill_then_check)
+        make()
     kept = finished_files(small_disk / "s")
     (small_disk / "other").unlink()
-    delensbench.generate(TINY, small_disk / "s")
+    make()
     assert kept and kept.items() <= finished_files(small_disk / "s").items()
     assert digests(small_disk / "s") == digests(tiny)
 

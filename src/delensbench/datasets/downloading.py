@@ -135,5 +135,5 @@ def _copy_file(origin: Archive, target: Archive, unit: str, path: str) -> str:
     try:
         target.read_bytes(unit, path)  # an interrupted copy may have left it there, whole
     except FaultError:
-        target.location.write(path, [origin.read_bytes(unit, path)])
+        origin.copy_file(unit, path, target.location)
     return unit

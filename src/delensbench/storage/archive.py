@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from delensbench.errors import InputError, StoreError
 from delensbench.settings import validate
-from delensbench.storage.location import PARTIAL_SUFFIX, Buffers, DamagedError, Folder, Location
+from delensbench.storage.location import PARTIAL_SUFFIX, Buffers, DamagedError, Folder, Location, Remote
 from delensbench.storage.lock import LOCK_FILE, writer_lock
 from delensbench.storage.variable import Variable
 from delensbench.storage.zarr_metadata import Group, metadata_files
@@ -116,6 +117,21 @@ class Archive:
 
         return self._read(unit, path, check, None)
 
+    def copy_file(self, unit: str, path: str, target: Location) -> None:
+        """It appears in `target` only once it has passed its SHA-256."""
+        if not (isinstance(self.location, Remote) and isinstance(target, Folder)):
+            target.write(path, [self.read_bytes(unit, path)])
+            return
+        size, digest = self.manifest.units[unit].files[path]
+
+        def check(saved: Path) -> None:
+            with saved.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                    raise DamagedError("it fails its checksum")
+
+        with target.replacing(path) as partial, self._naming_faults(unit, path):
+            self.location.save(path, size, partial, check)
+
     def read(self, unit: str, variable: Variable, **position: int) -> np.ndarray:
         """The values in one file, read-only."""
         content = self.read_bytes(unit, variable.file(**position))
@@ -129,8 +145,13 @@ class Archive:
     def _read(self, unit: str, path: str, check: Callable[[bytes], Result], span: tuple[int, int] | None) -> Result:
         if unit not in self.manifest.units or path not in self.manifest.units[unit].files:
             raise StoreError(f"{self.location} does not hold {path} of {unit}")
-        try:
+        with self._naming_faults(unit, path):
             return self.location.read(path, check, span)
+
+    @contextmanager
+    def _naming_faults(self, unit: str, path: str) -> Iterator[None]:
+        try:
+            yield
         except FileNotFoundError:
             raise self._fault(unit, path, "is missing") from None
         except DamagedError as error:

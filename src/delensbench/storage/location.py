@@ -5,7 +5,8 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +21,7 @@ Buffers = Sequence[bytes | memoryview]
 PARTIAL_SUFFIX = ".partial"
 ATTEMPTS = 5
 _FIRST_PAUSE = 0.25  # seconds; it doubles with each attempt
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _SILENCE_LIMIT = 60  # seconds without a byte before a request counts as failed
 
 
@@ -62,21 +64,28 @@ class Folder:
             raise StoreError(f"cannot read {self.root / path}: {error.strerror}") from error
 
     def write(self, path: str, buffers: Buffers, durable: bool = False) -> None:
+        with self.replacing(path) as partial, partial.open("wb") as file:
+            file.writelines(buffers)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
+    @contextmanager
+    def replacing(self, path: str) -> Iterator[Path]:
+        """An empty file that becomes `path` if the block ends well."""
         target = self.root / path
         partial = target.with_name(f"{target.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                file.writelines(buffers)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+            partial.touch()
+            yield partial
             partial.replace(target)
         except OSError as error:
+            remedy = "; free some space and run the command again" if error.errno in _DISK_FULL else ""
+            raise StoreError(f"cannot write {target}: {error.strerror}{remedy}") from error
+        finally:
             if partial.exists():
                 partial.unlink()
-            remedy = "; free some space and run the command again" if error.errno == errno.ENOSPC else ""
-            raise StoreError(f"cannot write {target}: {error.strerror}{remedy}") from error
 
     def remove(self, path: str) -> None:
         (self.root / path).unlink(missing_ok=True)
@@ -133,6 +142,20 @@ class Remote:
 
         return self._retry(fetch, f"read {self}/{path}")
 
+    def save(self, path: str, size: int, target: Path, check: Callable[[Path], None]) -> None:
+        """Stream a file to disk. Filling fresh memory with it first would take longer than all the rest."""
+        from fsspec.callbacks import Callback
+
+        def limit(_: int | None, received: int) -> None:
+            if received > size:
+                raise DamagedError("it is too long")
+
+        def fetch() -> None:
+            self.filesystem.get_file(f"{self.url}/{path}", str(target), callback=Callback(hooks={"limit": limit}))
+            check(target)
+
+        self._retry(fetch, f"read {self}/{path}")
+
     def write(self, path: str, buffers: Buffers, durable: bool = False, mode: str = "overwrite") -> None:
         content = b"".join(buffers)
 
@@ -177,6 +200,8 @@ class Remote:
             except (FileNotFoundError, FileExistsError, InputError):
                 raise
             except Exception as error:  # each of fsspec's backends has its own kinds
+                if getattr(error, "errno", None) in _DISK_FULL:
+                    raise
                 failure = error
         if isinstance(failure, DamagedError):
             raise failure
