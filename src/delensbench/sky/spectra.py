@@ -8,7 +8,7 @@ import numpy as np
 
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import filter_alm, safe_divide, white_alm
-from delensbench.sky.threads import thread_count
+from delensbench.sky.threads import pooled_thread_count
 
 # Stated in full, so that a change of CAMB's defaults cannot change the data.
 CAMB_ACCURACY = {
@@ -87,7 +87,7 @@ def theory_spectra(cosmology: Cosmology, lmax: int) -> Spectra:
 def _run_camb(cosmology: Cosmology, lmax: int) -> np.ndarray:
     import camb  # slow to import, and most commands read their spectra from the store
 
-    camb.config.ThreadNum = thread_count()
+    camb.config.ThreadNum = pooled_thread_count()
     try:
         parameters = camb.set_params(
             **{name: getattr(cosmology, name) for name in ("As", "ns", "r", "w", "H0", "ombh2", "omch2", "tau")},

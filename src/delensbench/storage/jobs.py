@@ -56,12 +56,12 @@ class Job:
                 self._run_on_cluster(scheduler, finish)
         return {name: results[name] for name in self.tasks}
 
-    def _graph(self, threads: int) -> dict[tuple[str, str], Any]:
+    def _graph(self, threads: int, workers: int) -> dict[tuple[str, str], Any]:
         # A cluster may be running other jobs with the same task names.
         job = f"{self.title}-{uuid.uuid4().hex}"
         return {
             (job, name): (
-                partial(_call, task.function, threads),
+                partial(_call, task.function, threads, workers),
                 *([(job, task.after)] if task.after else []),
             )
             for name, task in self.tasks.items()
@@ -91,7 +91,7 @@ class Job:
 
         workers = self._local_workers()
         threads = max(1, thread_count() // workers)
-        graph = self._graph(threads)
+        graph = self._graph(threads, workers)
         callback = Callback(posttask=lambda key, result, *_: finish(key, result))
         pool = ThreadPoolExecutor(workers)
         try:
@@ -113,7 +113,7 @@ class Job:
         with client:
             if not client.nthreads():
                 log.info("Waiting for workers to join %s", scheduler)
-            graph = self._graph(threads=1)  # a worker runs one task on each of its threads
+            graph = self._graph(threads=1, workers=1)  # a worker runs one task on each of its threads
             futures = client.get(graph, list(graph), sync=False)
             try:
                 for future in distributed.as_completed(futures, loop=client.loop):
@@ -125,8 +125,8 @@ class Job:
                 ) from error
 
 
-def _call(function: Callable[..., Any], threads: int, *arguments: Any) -> Any:
-    with use_threads(threads):
+def _call(function: Callable[..., Any], threads: int, workers: int, *arguments: Any) -> Any:
+    with use_threads(threads, workers):
         return function(*arguments)
 
 
