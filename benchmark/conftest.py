@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import COMMAND, write_recipe
-from timing import SIZES, Timer, load_results, markdown_table
+from timing import SIZES, Timer, markdown_table, merged
 
 import delensbench
 from delensbench.datasets.store import Store
@@ -22,15 +22,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.stash[RESULTS] = load_results(config.getoption("--results"))
+    config.stash[RESULTS] = {}
 
 
 def pytest_terminal_summary(terminalreporter, config):
+    results = config.stash[RESULTS]
     if path := config.getoption("--results"):
+        results = merged(json.loads(path.read_text()) if path.exists() else {}, results)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(config.stash[RESULTS], indent=1))
+        path.write_text(json.dumps(results, indent=1))
     terminalreporter.section("against the peer")
-    terminalreporter.write_line(markdown_table(config.stash[RESULTS]))
+    terminalreporter.write_line(markdown_table(results))
 
 
 def command(*arguments):

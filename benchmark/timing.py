@@ -1,9 +1,7 @@
 """One timed call with its peak memory, and the table of all of them."""
 
-import json
 import threading
 import time
-from pathlib import Path
 
 import psutil
 
@@ -58,11 +56,20 @@ class Timer:
         return result
 
     def peer(self, job):
-        return self._results.get(job, {}).get(self._size, {}).get("peer")
+        return _peer(self._results, job, self._size)
 
 
-def load_results(path: Path | None):
-    return json.loads(path.read_text()) if path and path.exists() else {}
+def _peer(results, job, size):
+    return results.get(SHARED_PEERS.get(job, job), {}).get(size, {}).get("peer")
+
+
+def merged(earlier, new):
+    """A job's new timings replace all its old ones at that size, so no ratio mixes two runs."""
+    results = {job: earlier.get(job, {}) | new.get(job, {}) for job in earlier | new}
+    for job, source in SHARED_PEERS.items():
+        for size in new.get(job, {}).keys() ^ new.get(source, {}).keys():
+            results.get(source if size in new.get(job, {}) else job, {}).pop(size, None)
+    return results
 
 
 def _figure(value):
@@ -83,7 +90,7 @@ def markdown_table(results):
     for job, sizes in results.items():
         for index, size in enumerate(size for size in SIZES if size in sizes):
             ways = sizes[size]
-            peer = results.get(SHARED_PEERS.get(job, job), {}).get(size, {}).get("peer")
+            peer = _peer(results, job, size)
             # The suite's own process keeps memory from earlier jobs, so the CLI's figure is the better one.
             api = _cell(ways.get("api"), peer, with_memory="cli" not in ways)
             cells = _cell(ways.get("peer"), None), api, _cell(ways.get("cli"), peer)

@@ -1,12 +1,12 @@
 """Make a board's reference entries from nothing, and its site. Run again, it resumes."""
 
 import argparse
-import logging
 import sys
 from pathlib import Path
 from typing import Any
 
 import delensbench
+from delensbench.cli import set_up_console
 from delensbench.cli.tables import print_board
 from delensbench.settings import read_toml
 
@@ -43,9 +43,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where the data, predictions, entries and site go")
     parser.add_argument("cards", nargs="*", help="the entries to make; by default, all")
     arguments = parser.parse_args()
-    log = logging.getLogger("delensbench")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
+    set_up_console()
     try:
         board = read_toml(arguments.board)
         if unknown := [card for card in arguments.cards if card not in board["entries"]]:

@@ -8,17 +8,16 @@ from delensbench.datasets.card import escape_markdown
 from delensbench.datasets.recipe import load_recipe
 from delensbench.leaderboard.checks import load_entries
 from delensbench.leaderboard.ranking import Board, make_boards
-from delensbench.leaderboard.tables import markdown_table
+from delensbench.leaderboard.tables import markdown_rows, markdown_table
 
 ROOT = Path(__file__).parents[1]
 
 
 def paper_metrics_table(board: Board) -> str:
-    lines = ["| Method | SSIM T / E / B | PSNR T / E / B | Γ TT / EE / BB |", "|---|---|---|---|"]
+    lines = [["Method", "SSIM T / E / B", "PSNR T / E / B", "Γ TT / EE / BB"], ["---"] * 4]
     for row in board.rows("test"):
-        cells = [escape_markdown(row.entry.method.name), *format_paper_metrics(row.cells, " / ")]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join([*lines, ""])
+        lines.append([escape_markdown(row.entry.method.name), *format_paper_metrics(row.cells, " / ")])
+    return markdown_rows(lines)
 
 
 def updated_pages() -> dict[Path, str]:

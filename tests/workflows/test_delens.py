@@ -27,11 +27,13 @@ def test_a_users_map_gives_what_the_benchmark_does(store, tqu, tmp_path, cli):
     assert code == 1 and "--overwrite" in output
 
 
-def test_a_map_with_some_fields_gets_those_back(tqu, tmp_path):
+@pytest.mark.parametrize("method", ["qe", "iterative"])
+def test_a_map_with_some_fields_gets_those_back(tqu, tmp_path, method):
     hp.write_map(tmp_path / "qu.fits", tqu[1:], column_units="uK", dtype=float)
     hp.write_map(tmp_path / "t.fits", tqu[0] + 2.7e6, column_units="uK", dtype=float)
     for name, fields, original in (("qu", ["E", "B", "phi"], tqu[1:]), ("t", ["T", "phi"], tqu[0])):
-        assert list(delensbench.delens(tmp_path / f"{name}.fits", tmp_path / f"{name}-out.fits", 7.9, 1.5)) == fields
+        found = delensbench.delens(tmp_path / f"{name}.fits", tmp_path / f"{name}-out.fits", 7.9, 1.5, method)
+        assert list(found) == fields
         assert relative_error(hp.read_map(tmp_path / f"{name}-out.fits", field=None), original) < 0.4
 
 

@@ -27,12 +27,16 @@ class _StandardError(logging.Handler):
         print(record.getMessage(), file=sys.stderr)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def set_up_console() -> None:
     # On Windows, redirected output has an encoding with no ℓ or σ.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     log = logging.getLogger("delensbench")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    set_up_console()
     try:
         app(arguments, prog_name="delensbench")
     except DelensbenchError as error:

@@ -15,7 +15,8 @@ from delensbench.leaderboard.entries import Entry
 from delensbench.leaderboard.ranking import Board
 
 _WORST_SHOWN = 1.2  # A_lens; a method that adds lensing would squash the rest
-_MARKERS = {"method": "o", "control": "s", "oracle": "*", "flagged": "x"}
+_METHOD_MARKERS = "o^Dv<>p"
+_MARKERS = {"control": "s", "oracle": "*", "flagged": "x"}
 
 
 def _svg(figure: Figure) -> bytes:
@@ -36,9 +37,10 @@ def accuracy_against_time(board: Board) -> bytes | None:
     for row in board.rows("test"):
         card, score = row.entry.method, row.cells[RANKING[0]]
         if card.thread_seconds and score and score.mean <= _WORST_SHOWN:
-            points.append(
-                axes.errorbar(card.thread_seconds, score.mean, score.error, fmt=_MARKERS[row.group], markersize=8)
-            )
+            # Hollow and of several shapes, so that entries with one score and time do not hide each other.
+            shape = _MARKERS.get(row.group, _METHOD_MARKERS[len(points) % len(_METHOD_MARKERS)])
+            style = {"fmt": shape, "markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.5}
+            points.append(axes.errorbar(card.thread_seconds, score.mean, score.error, **style))
             labels.append(f" {card.name[:28]}")
     if not points:
         return None

@@ -9,13 +9,17 @@ from delensbench.datasets.card import escape_markdown
 from delensbench.leaderboard.ranking import Board
 
 
+def markdown_rows(lines: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
 def markdown_table(board: Board, split: str, columns: Sequence[Column] = COLUMNS) -> str:
     lines = [["Rank", "Method", *(column.label for column in columns), "Verification"]]
     lines.append(["---", "---", *["---:"] * len(columns), "---"])
     for row in board.rows(split):
         cells = [format_summary(row.cells[column]) for column in columns]
         lines.append([row.label, escape_markdown(row.entry.method.name), *cells, row.entry.verification])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown_rows(lines)
 
 
 def markdown(boards: list[Board]) -> str:
@@ -46,16 +50,7 @@ def csv_table(boards: list[Board]) -> str:
                 numbers = [
                     n for cell in row.cells.values() for n in ((cell.mean, cell.error) if cell else (None, None))
                 ]
-                writer.writerow(
-                    [
-                        *(
-                            _as_text(board.dataset.name),
-                            board.dataset.identity,
-                            board.evaluator_version,
-                            split,
-                        ),
-                        *(row.group, row.rank.strip("–"), _as_text(card.name), row.entry.verification),
-                        *(*numbers, card.seconds_per_sky, card.threads),
-                    ]
-                )
+                where = _as_text(board.dataset.name), board.dataset.identity, board.evaluator_version, split
+                who = row.group, row.rank.strip("–"), _as_text(card.name), row.entry.verification
+                writer.writerow([*where, *who, *numbers, card.seconds_per_sky, card.threads])
     return output.getvalue()
