@@ -89,10 +89,8 @@ def both_ways(request, timer):
             function = getattr(delensbench, function or name)
             timer(job, "api", lambda: function(*arguments, **options))
         else:
-            flags = []
-            for key, value in options.items():
-                pairs = [f"--set={k}={json.dumps(v)}" for k, v in value.items()] if key == "settings" else None
-                flags += pairs or [f"--{key}", value]
+            flags = [f"--set={key}={json.dumps(value)}" for key, value in options.pop("settings", {}).items()]
+            flags += [f"--{key}={value}" for key, value in options.items()]
             timer(job, "cli", command, *name.split(), *arguments, *flags)
 
     return call

@@ -32,9 +32,10 @@ def test_a_map_with_some_fields_gets_those_back(tqu, tmp_path, method):
     hp.write_map(tmp_path / "qu.fits", tqu[1:], column_units="uK", dtype=float)
     hp.write_map(tmp_path / "t.fits", tqu[0] + 2.7e6, column_units="uK", dtype=float)
     for name, fields, original in (("qu", ["E", "B", "phi"], tqu[1:]), ("t", ["T", "phi"], tqu[0])):
-        found = delensbench.delens(tmp_path / f"{name}.fits", tmp_path / f"{name}-out.fits", 7.9, 1.5, method)
+        found = delensbench.delens(tmp_path / f"{name}.fits", tmp_path / f"{name}-out.fits.gz", 7.9, 1.5, method)
         assert list(found) == fields
-        assert relative_error(hp.read_map(tmp_path / f"{name}-out.fits", field=None), original) < 0.4
+        assert relative_error(hp.read_map(tmp_path / f"{name}-out.fits.gz", field=None), original) < 0.4
+        assert (tmp_path / f"{name}-out_phi.fits.gz").read_bytes().startswith(b"\x1f\x8b")
 
 
 @pytest.mark.parametrize(

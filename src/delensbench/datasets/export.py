@@ -1,6 +1,5 @@
 """`export`: skies as standard HEALPix FITS files."""
 
-import uuid
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from delensbench.errors import StoreError
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu, nested_index, scatter
 from delensbench.storage.jobs import Job, Task, log
-from delensbench.storage.location import PARTIAL_SUFFIX, Folder, format_size
+from delensbench.storage.location import Folder, format_size
 
 VARIABLES = ("observed", "lensed", "unlensed", "phi")
 _COLUMN_NAMES = {
@@ -34,9 +33,7 @@ def write_fits(path: Path, maps: dict[str, np.ndarray], ordering: str, cards: di
     values = list(maps.values())
     if ordering == "RING":
         values = [scatter(row, nested_index(healpy.npix2nside(len(row)))) for row in values]
-    partial_file = path.with_name(f"{uuid.uuid4().hex}{PARTIAL_SUFFIX}{path.suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with Folder(path.parent).replacing(path.name, path.suffix) as partial_file:
         healpy.write_map(
             partial_file,
             values,
@@ -45,13 +42,8 @@ def write_fits(path: Path, maps: dict[str, np.ndarray], ordering: str, cards: di
             column_names=[_COLUMN_NAMES.get(name, name.upper()) for name in maps],
             column_units=["rad2" if name == "phi" else "uK_CMB" for name in maps],
             extra_header=list(({"POLCCONV": "COSMO"} | cards).items()),
+            overwrite=True,
         )
-        partial_file.replace(path)
-    except OSError as error:
-        raise StoreError(f"cannot write {path}: {error}") from error
-    finally:
-        if partial_file.exists():
-            partial_file.unlink()
 
 
 def export(

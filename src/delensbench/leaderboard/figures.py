@@ -39,7 +39,7 @@ def accuracy_against_time(board: Board) -> bytes | None:
         if card.thread_seconds and score and score.mean <= _WORST_SHOWN:
             # Hollow and of several shapes, so that entries with one score and time do not hide each other.
             shape = _MARKERS.get(row.group, _METHOD_MARKERS[len(points) % len(_METHOD_MARKERS)])
-            style = {"fmt": shape, "markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.5}
+            style: dict[str, Any] = {"fmt": shape, "markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.5}
             points.append(axes.errorbar(card.thread_seconds, score.mean, score.error, **style))
             labels.append(f" {card.name[:28]}")
     if not points:

@@ -71,10 +71,10 @@ class Folder:
                 os.fsync(file.fileno())
 
     @contextmanager
-    def replacing(self, path: str) -> Iterator[Path]:
-        """An empty file that becomes `path` if the block ends well."""
+    def replacing(self, path: str, suffix: str = "") -> Iterator[Path]:
+        """An empty file that becomes `path` if the block ends well. `suffix` is for writers that go by it."""
         target = self.root / path
-        partial = target.with_name(f"{target.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+        partial = target.with_name(f"{target.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}{suffix}")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             partial.touch()
@@ -82,7 +82,7 @@ class Folder:
             partial.replace(target)
         except OSError as error:
             remedy = "; free some space and run the command again" if error.errno in _DISK_FULL else ""
-            raise StoreError(f"cannot write {target}: {error.strerror}{remedy}") from error
+            raise StoreError(f"cannot write {target}: {error.strerror or error}{remedy}") from error
         finally:
             if partial.exists():
                 partial.unlink()
