@@ -6,8 +6,6 @@ import delensbench
 from delensbench.baselines.delensalot import reconstruct, require_delensalot
 from delensbench.baselines.iterative import Posterior, descend
 from delensbench.baselines.model import Model
-from delensbench.baselines.qe import delens_once
-from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import subtract_template
 from delensbench.benchmark.evaluation import load_truth
 from delensbench.benchmark.metrics import score_delensing
@@ -39,14 +37,6 @@ def test_delensalot_peer(timer, observation, a_lens, job, iterations):
     timer.record |= {"seconds": found.seconds, "A_lens": a_lens(found.template)}
 
 
-def test_phi_and_template_api(timer, observation, a_lens):
-    def phi_and_template():
-        model = Model(observation)
-        return delens_once(model, estimate_phi(model).wiener)[2]
-
-    timer.record["A_lens"] = a_lens(timer(QUADRATIC, "api", phi_and_template))
-
-
 def test_to_delensalots_a_lens_api(timer, observation, a_lens):
     if not (peer := timer.peer(ITERATIVE)):
         pytest.skip("delensalot has not been run")
@@ -58,8 +48,12 @@ def test_to_delensalots_a_lens_api(timer, observation, a_lens):
     timer.record["A_lens"] = timer(ITERATIVE, "api", until_as_good)
 
 
-@pytest.mark.parametrize("method", ["qe", "iterative"])
-def test_whole_method(both_ways, timer, path, store, tmp_path, method):
-    both_ways(f"`run {method}`", "run", method, path, tmp_path, skies=SKY)
+@pytest.mark.parametrize(
+    ("job", "method", "settings"),
+    [(QUADRATIC, "qe", {"solve": False}), ("`run qe`", "qe", {}), ("`run iterative`", "iterative", {})],
+    ids=["template", "qe", "iterative"],
+)
+def test_run(both_ways, timer, path, store, tmp_path, job, method, settings):
+    both_ways(job, "run", method, path, tmp_path, skies=SKY, settings=settings)
     b = open_predictions(tmp_path, store, delensbench.Conventions()).store.read(SKY)["B"]
     timer.record["A_lens"] = score_delensing(b, load_truth(store, SKY)).values["a_lens", "B"]

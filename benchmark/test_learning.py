@@ -9,8 +9,7 @@ import xarray as xr
 import delensbench
 
 BATCHES, BATCH_SIZE = 6, 32
-READ, STEP = f"{BATCHES} shuffled batches of {BATCH_SIZE}", "UNet++ training, per 128² pixels"
-STEPS = 6
+READ = f"{BATCHES} shuffled batches of {BATCH_SIZE}"
 
 
 @pytest.fixture(scope="module")
@@ -38,37 +37,49 @@ def test_batches_api(timer, patches):
     assert timer(READ, "api", lambda: sum(1 for _ in loader.epoch(0, 0, BATCHES))) == BATCHES
 
 
+def plain_unetpp(keras):
+    """The paper's network as a user would write it, in stock layers."""
+    layers, inputs, nodes = keras.layers, keras.Input((None, None, 1)), {}
+    for depth in range(5):
+        for column in range(depth + 1):
+            level = depth - column
+            if column:
+                upsampled = layers.Conv2DTranspose(32 << level, 2, strides=2)(nodes[level + 1, column - 1])
+                tensor = layers.Concatenate()([upsampled, *(nodes[level, earlier] for earlier in range(column))])
+            else:
+                tensor = layers.MaxPooling2D()(nodes[level - 1, 0]) if level else inputs
+            for _ in range(2):
+                tensor = layers.Conv2D(32 << level, 3, padding="same", activation="relu")(tensor)
+            nodes[level, column] = tensor
+    model = keras.Model(inputs, [layers.Conv2D(1, 1)(nodes[0, head]) for head in range(1, 5)])
+    model.compile(keras.optimizers.Nadam(1e-4, weight_decay=1e-5), ["log_cosh"] * 4)
+    return model
+
+
 @pytest.mark.parametrize("way", ["peer", "api"])
 def test_training_step(timer, recipe, patches, way):
-    """The peer is the same network in plain float32 Keras, with its data already in memory.
-
-    It takes the steps of `fit` one by one, since `fit` idles at random while tf.data's autotuner sleeps.
-    """
+    """The peer has its batches ready in memory, and ours reads them from the store."""
     from delensbench.baselines.unetpp import backend
     from delensbench.baselines.unetpp.config import Config
     from delensbench.baselines.unetpp.network import build_unetpp
     from delensbench.baselines.unetpp.trainer import compile_model, fit_batches
 
     area = (recipe.nside // 512) ** 2
-    batch = max(1, 8 // area)
+    processor, pixels, steps = ("GPU", 64, 150) if backend.on_gpu() else ("CPU", 8, 6)
+    batch = max(1, pixels // area)
     loader = delensbench.PatchLoader(patches, "test", batch, "E", 2, normalize=False)
+    ours = build_unetpp(precision=backend.resolve_precision("auto"))
     if way == "peer":
-        x, y = (np.moveaxis(np.concatenate(parts), 1, -1) for parts in zip(*itertools.islice(loader, STEPS)))
-        model = build_unetpp()
-        model.compile(backend.keras.optimizers.Nadam(1e-4, weight_decay=1e-5), ["log_cosh"] * 4, jit_compile=False)
-
-        def train(steps):
-            for start in range(0, steps * batch, batch):
-                model.train_on_batch(x[start : start + batch], [y[start : start + batch]] * 4)
+        model = plain_unetpp(backend.keras)
+        assert model.count_params() == ours.count_params()
+        pairs = [[np.moveaxis(values, 1, -1).copy() for values in pair] for pair in loader.epoch(0, 0, 6)]
+        batches = itertools.cycle((x, (y,) * 4) for x, y in pairs)
     else:
-        model, batches = build_unetpp(precision=backend.resolve_precision("auto")), iter(loader)
+        model, batches = ours, itertools.chain.from_iterable(itertools.repeat(loader))
         compile_model(model, Config())
-
-        def train(steps):
-            fit_batches(model, batches, steps)
-
-    train(2)
-    timer(STEP, way, train, STEPS, scale=1 / (STEPS * batch * area))
+    fit_batches(model, batches, 2)
+    job = f"UNet++ training on a {processor}, per 128² pixels"
+    timer(job, way, fit_batches, model, batches, steps, scale=1 / (steps * batch * area))
 
 
 def test_train(both_ways, path, tmp_path):

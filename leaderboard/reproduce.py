@@ -8,19 +8,25 @@ from typing import Any
 import delensbench
 from delensbench.cli import set_up_console
 from delensbench.cli.tables import print_board
+from delensbench.leaderboard.entries import load_card
 from delensbench.settings import read_toml
 
 
 def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Path, folder: Path) -> None:
     method, settings, runs = plan.get("method", card), plan.get("settings", {}), folder / "predictions"
+    described = load_card(card)
     if "training" in plan:
+        from delensbench.baselines.unetpp.backend import hardware
+
         weights = folder / "weights" / card
         delensbench.generate(board["recipe"], store, "train,val", layers="alm")
-        delensbench.train(method, store, weights, plan["training"])
+        record = delensbench.train(method, store, weights, plan["training"])
+        training_data = f"{described.training_data} {record.summary()}"
+        described = described.model_copy(update={"training_data": training_data, "hardware": hardware()})
         settings = settings | {"weights": str(weights)}
     earlier = runs / f"{plan['rescale_from']}.zarr" if "rescale_from" in plan else None
     delensbench.run(method, store, runs / f"{card}.zarr", board["splits"], settings=settings, rescale_from=earlier)
-    delensbench.submit(store, runs / f"{card}.zarr", card, folder / "entries", replace=True)
+    delensbench.submit(store, runs / f"{card}.zarr", described, folder / "entries", replace=True)
 
 
 def reproduce(board: dict[str, Any], folder: Path, cards: list[str]) -> list[str]:

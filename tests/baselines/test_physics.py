@@ -88,6 +88,11 @@ def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
     assert (ceiling < best).all() and (best < quadratic).all() and (quadratic < 1).all()
 
 
+def test_the_quick_template_is_nearly_as_good_as_the_solved_one(truth, observation):
+    quick, solved = (score_sky(qe(observation, solve=solve), truth).values["a_lens", "B"] for solve in (False, True))
+    assert solved < quick < solved + 0.03
+
+
 def test_without_lensing_the_solver_is_the_plain_wiener_filter(observation):
     model = Model(observation)
     solution = WienerSolver(model, model.noise).solve(LensingOperator(model, 0 * observation.alm[0]), tolerance=1e-7)

@@ -30,8 +30,8 @@ def test_a_pruned_network_gives_its_heads_output():
     whole, pruned = build_unetpp(filters=2), build_unetpp(filters=2, heads=(2,), seed=1)
     for name, weight in named_weights(pruned).items():
         weight.assign(named_weights(whole)[name])
-    patches = np.random.default_rng(0).normal(size=(3, 16, 16, 1)).astype(np.float32)
-    np.testing.assert_allclose(pruned(patches), whole(patches)[1], atol=1e-6)
+    patches = np.random.default_rng(0).normal(size=(3, 1, 16, 16)).astype(np.float32)
+    np.testing.assert_allclose(pruned(patches)[:, 0], whole(patches)[:, 1], atol=1e-6)
     assert pruned.count_params() < whole.count_params() / 10
 
 
@@ -50,6 +50,15 @@ def test_the_loss_falls_and_the_weights_run(trained, tiny, tmp_path):
     assert (trained / "loss.png").stat().st_size
     delensbench.run("unetpp", tiny, tmp_path, skies="test-000", settings={"weights": trained, "rotations": 2})
     assert delensbench.evaluate(tiny, tmp_path, skies="test-000").mean("ssim", "E") > 0.5
+
+
+@pytest.mark.slow
+def test_a_network_owes_nothing_to_the_one_trained_before_it(tiny, tmp_path):
+    for fields in ("E", "TE"):
+        delensbench.train("unetpp", tiny, tmp_path / fields, SMALL | {"fields": list(fields)})
+    alone, second = (load_arrays(tmp_path / fields / "E.npz") for fields in ("E", "TE"))
+    for name in alone:
+        np.testing.assert_allclose(second[name], alone[name], rtol=1e-4, atol=1e-6)
 
 
 def test_mistakes_are_refused(trained, tiny, tmp_path):

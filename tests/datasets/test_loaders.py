@@ -90,3 +90,9 @@ for rank in range(2):
     with faulty_server(tiny) as server:
         for source in (tiny, server.url):
             assert subprocess.run([sys.executable, "-c", script, source], timeout=300).returncode == 0
+
+
+def test_an_epoch_has_each_patch_once_through_each_view(tiny):
+    views = [lambda arrays, factor=factor: tuple(factor * values for values in arrays) for factor in (1, -1, 2)]
+    plain = np.array(corners(PatchLoader(tiny, "val", rotations=1)))
+    assert sorted(corners(PatchLoader(tiny, "val", rotations=1, views=views))) == sorted([*plain, *-plain, *2 * plain])

@@ -28,7 +28,8 @@ def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
     for key, plan in board["entries"].items():
         card = load_card(key)
         entry = read_entry(FOLDER / f"entries/{entry_slug(card.name, name, recipe.identity)}.json")
-        assert (entry.method.description, entry.method.training_data) == (card.description, card.training_data)
+        assert entry.method.description == card.description
+        assert entry.method.training_data.startswith(card.training_data)
         assert plan.get("settings", {}).items() <= entry.method.settings.items()
         assert {score.split for score in entry.evaluation.scores} == set(board["splits"].split(","))
 
@@ -50,3 +51,4 @@ unetpp = {{ settings = {{ rotations = 1 }}, training = {{ epochs = 1, filters = 
     assert finished.returncode == 1 and "Error: delensalot-qe: cannot run no-such-python" in finished.stderr
     entries, problems = load_entries(tmp_path / "entries")
     assert len(entries) == 3 and not problems and (tmp_path / "site/index.html").exists()
+    assert any("384 patches seen" in entry.method.training_data for entry in entries.values())

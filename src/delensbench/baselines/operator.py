@@ -18,11 +18,12 @@ class LensingOperator:
         fitted, forward = self._fitted, self._lensing.forward
         return fitted.join(forward(t, 0, fitted.temperature), forward(e, 2, fitted.polarization))
 
-    def adjoint(self, lensed: np.ndarray) -> np.ndarray:
+    def adjoint(self, lensed: np.ndarray, with_b: bool = False) -> np.ndarray:
         t, polarization = self._fitted.split(lensed)
         unlensed, adjoint = self._unlensed, self._lensing.adjoint
         return unlensed.join(
-            adjoint(t, 0, unlensed.temperature), adjoint(polarization, 2, unlensed.polarization, gradient_only=True)
+            adjoint(t, 0, unlensed.temperature),
+            adjoint(polarization, 2, unlensed.polarization, gradient_only=not with_b),
         )
 
     def undo(self, lensed: np.ndarray) -> np.ndarray:

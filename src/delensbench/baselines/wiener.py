@@ -90,8 +90,8 @@ class WienerSolver:
         )
 
 
-def delens_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None) -> Prediction:
-    """T, E and B given the true φ, or a Wiener estimate of it. `start` is a guess at T and E."""
+def solve_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None) -> tuple[Solution, LensingOperator]:
+    """The fields given the true φ, or a Wiener estimate of it. `start` is a guess at T and E."""
     phi_lmax = alm_lmax(phi)
     # A Wiener estimate lacks the power that it could not find, and the B that this power makes is noise.
     missing = model.spectra.potential[0, : phi_lmax + 1] - power_spectrum(phi)
@@ -99,12 +99,21 @@ def delens_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None)
     noise[2] += scattered_power(model.unlensed_signal, missing, model.lmax)[2]
     # Multipoles of φ that the fit's grid cannot hold move nothing that it uses.
     lensing = LensingOperator(model, resize_alm(phi, min(phi_lmax, model.unlensed_lmax)))
-    solution = WienerSolver(model, noise).solve(lensing, start)
+    return WienerSolver(model, noise).solve(lensing, start), lensing
+
+
+def fields_and_template(model: Model, solution: Solution) -> np.ndarray:
+    """Unlensed T and E, and the lensing part of B, at the observation's band limit."""
     lmax = model.observation.lmax
     # Multipoles too noisy to enter the fit keep their plain Wiener filter.
     beyond = filter_alm(model.plain_wiener[:2], np.arange(lmax + 1) > np.array(model.fitted)[:, None])
-    t, e = model.without_floor(solution.unlensed) + beyond
-    return {"T": t, "E": e, "B": subtract_template(model, solution.lensed[2]), "phi": resize_alm(phi, lmax)}
+    return np.concatenate([model.without_floor(solution.unlensed) + beyond, resize_alm(solution.lensed[2:], lmax)])
+
+
+def delens_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None) -> Prediction:
+    """T, E and B from `solve_given`."""
+    t, e, template = fields_and_template(model, solve_given(model, phi, start)[0])
+    return {"T": t, "E": e, "B": subtract_template(model, template), "phi": resize_alm(phi, model.observation.lmax)}
 
 
 def subtract_template(model: Model, template: np.ndarray) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from delensbench.errors import InputError, StoreError
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.patches import PATCH_COUNT, patch_side
 from delensbench.sky.rotations import rotated_patches
+from delensbench.sky.threads import thread_map
 from delensbench.storage.location import Remote
 
 Batch = tuple[np.ndarray, ...]  # inputs, then targets, each (batch, channel, y, x)
 BlockMaker = Callable[[str, int], Batch]  # the 192 patches of a sky at a rotation
+View = Callable[[Batch], Batch]  # of one patch's arrays, each (channel, y, x)
 
 # Where patches are computed, a rotated sky at a time, this many pixels of each channel are mixed.
 _WINDOW_PIXELS = 4 * 12 * 512**2
@@ -32,7 +35,8 @@ class PatchLoader:
     Across the `world_size` ranks, an epoch has each patch once, in an order set by the seed and the epoch.
     `rotations` is the first N, or a list; it defaults to those that the recipe stores. `normalize` divides
     each field by its rms over the store's training skies. `drop_remainder` gives every rank the same number of
-    whole batches. `make_block` replaces the store's patches with others of the caller's making.
+    whole batches. `make_block` replaces the store's patches with others of the caller's making. With `views`, an
+    epoch has each patch once through each of them.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class PatchLoader:
         drop_remainder: bool = False,
         prefetch: int = 4,
         make_block: BlockMaker | None = None,
+        views: Sequence[View] = (),
     ) -> None:
         if batch_size < 1 or prefetch < 0 or seed < 0 or not 0 <= rank < world_size:
             raise InputError("a loader needs batch_size ≥ 1, prefetch ≥ 0, seed ≥ 0 and 0 ≤ rank < world_size")
@@ -70,7 +75,10 @@ class PatchLoader:
             self.store.layout.variable(split, name) for name in self.store.layout.names(split, "patches")
         ]
         self._make_block = make_block or self._load_block
-        self._is_stored = not make_block and all(self.store.holds(sky, "patches", k) for sky, k in self.blocks)
+        self._views = views or [tuple]
+        self._per_block = PATCH_COUNT * len(self._views)
+        held = (self.store.holds(sky, "patches", k) for sky, k in self.blocks)
+        self._is_stored = not (make_block or views) and all(held)
         self._next_epoch = 0
         # What each array was divided by, (field,): multiply a prediction by the last to get μK.
         self.scales = self._training_scales() if normalize and not make_block else None
@@ -83,7 +91,7 @@ class PatchLoader:
         return [np.where(values > 0, values, 1) for values in rms]
 
     def _share(self) -> range:
-        total = len(self.blocks) * PATCH_COUNT
+        total = len(self.blocks) * self._per_block
         if self.drop_remainder:
             total -= total % (self.batch_size * self.world_size)
         return range(total * self.rank // self.world_size, total * (self.rank + 1) // self.world_size)
@@ -104,19 +112,19 @@ class PatchLoader:
         order = order[share.start : share.stop][start * self.batch_size : stop * self.batch_size]
         batches = (order[first : first + self.batch_size] for first in range(0, len(order), self.batch_size))
         if self._is_stored:
-            return _ahead(map(self._read_batch, batches), self.prefetch)
+            return _ahead((partial(self._read_batch, samples) for samples in batches), self.prefetch)
         return _ahead(self._mix_blocks(order, windows), self.prefetch)
 
     def _order(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """Samples, as block·192 + patch, and the window within which each block's are mixed."""
+        """Samples, as (block·views + view)·192 + patch, and the window within which each block's are mixed."""
         rng = np.random.default_rng([self.seed, epoch])
         count = len(self.blocks)
         width = count if self._is_stored else max(1, _WINDOW_PIXELS // (12 * self.store.recipe.nside**2))
         blocks = rng.permutation(count) if self.shuffle else np.arange(count)
         windows = np.argsort(blocks) // width
-        samples = (blocks[:, None] * PATCH_COUNT + np.arange(PATCH_COUNT)).ravel()
-        for first in range(0, len(samples) if self.shuffle else 0, width * PATCH_COUNT):
-            rng.shuffle(samples[first : first + width * PATCH_COUNT])
+        samples = (blocks[:, None] * self._per_block + np.arange(self._per_block)).ravel()
+        for first in range(0, len(samples) if self.shuffle else 0, width * self._per_block):
+            rng.shuffle(samples[first : first + width * self._per_block])
         return samples, windows
 
     def _read_batch(self, samples: np.ndarray) -> Batch:
@@ -159,19 +167,25 @@ class PatchLoader:
                 block.append(next(rotated_patches(alm, recipe.nside, [recipe.rotations[rotation]]))[1])
         return self._normalized(tuple(block))
 
-    def _mix_blocks(self, order: np.ndarray, windows: np.ndarray) -> Iterator[Batch]:
-        def load(samples: np.ndarray) -> tuple[np.ndarray, dict[int, Batch]]:
-            return samples, {block: self._make_block(*self.blocks[block]) for block in set(samples // PATCH_COUNT)}
+    def _mix_blocks(self, order: np.ndarray, windows: np.ndarray) -> Iterator[Callable[[], Batch]]:
+        def load(samples: np.ndarray) -> list[tuple[Batch, int]]:
+            numbers = np.unique(samples // self._per_block)
+            blocks = dict(zip(numbers, thread_map(lambda number: self._make_block(*self.blocks[number]), numbers)))
+            return [(blocks[sample // self._per_block], sample % self._per_block) for sample in samples]
 
-        groups = np.split(order, np.flatnonzero(np.diff(windows[order // PATCH_COUNT])) + 1)
-        # Copied, so that a waiting sample does not keep its whole block in memory.
-        samples = (
-            [values[sample % PATCH_COUNT].copy() for values in blocks[sample // PATCH_COUNT]]
-            for group, blocks in _ahead(map(load, groups), min(1, self.prefetch))
-            for sample in group
-        )
-        while rows := list(itertools.islice(samples, self.batch_size)):
-            yield tuple(map(np.stack, zip(*rows)))
+        groups = np.split(order, np.flatnonzero(np.diff(windows[order // self._per_block])) + 1)
+        loaded = _ahead((partial(load, group) for group in groups), min(1, self.prefetch))
+        rows = itertools.chain.from_iterable(loaded)
+        while batch := list(itertools.islice(rows, self.batch_size)):
+            yield partial(self._gather, batch)
+
+    def _gather(self, rows: list[tuple[Batch, int]]) -> Batch:
+        batch = tuple(np.empty((len(rows), *values.shape[1:]), np.float32) for values in rows[0][0])
+        for row, (block, sample) in enumerate(rows):
+            view, patch = divmod(sample, PATCH_COUNT)
+            for stacked, values in zip(batch, self._views[view](tuple(values[patch] for values in block))):
+                stacked[row] = values
+        return batch
 
     def to_tensorflow(self) -> Any:
         """A `tf.data.Dataset` of (batch, y, x, field) patches. Each pass is the next epoch."""
@@ -180,7 +194,7 @@ class PatchLoader:
         side = patch_side(self.store.recipe.nside)
         spec = tf.TensorSpec((None, side, side, len(self.fields)), tf.float32)
         dataset = tf.data.Dataset.from_generator(
-            lambda: map(channels_last, self), output_signature=(spec,) * len(self._variables)
+            lambda: map(_channels_last, self), output_signature=(spec,) * len(self._variables)
         )
         return dataset.apply(tf.data.experimental.assert_cardinality(len(self)))
 
@@ -191,20 +205,21 @@ class PatchLoader:
         return TorchPatches(self)
 
 
-def channels_last(batch: Batch) -> Batch:
+def _channels_last(batch: Batch) -> Batch:
     return tuple(np.moveaxis(values, 1, -1) for values in batch)
 
 
-def _ahead(items: Iterator[Any], count: int) -> Iterator[Any]:
-    """The same items, of which a thread keeps `count` ready. Its errors are raised here."""
+def _ahead(tasks: Iterator[Callable[[], Any]], count: int) -> Iterator[Any]:
+    """The tasks' results in order, with `count` threads working ahead. Their errors are raised here."""
     if not count:
-        yield from items
+        yield from (task() for task in tasks)
         return
-    pool = ThreadPoolExecutor(1)
+    pool = ThreadPoolExecutor(count)
     try:
-        queue = deque(pool.submit(next, items, None) for _ in range(count))
-        while (item := queue.popleft().result()) is not None:
-            queue.append(pool.submit(next, items, None))
-            yield item
+        queue = deque(map(pool.submit, itertools.islice(tasks, count)))
+        while queue:
+            result = queue.popleft().result()
+            queue.extend(map(pool.submit, itertools.islice(tasks, 1)))
+            yield result
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

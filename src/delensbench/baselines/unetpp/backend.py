@@ -38,12 +38,23 @@ def on_gpu() -> bool:
 
 
 def hardware() -> str:
-    processors = f"{len(devices())} GPU" if on_gpu() else f"{thread_count()} × {processor_name()} core"
-    return f"{processors}, Keras {keras.__version__} on {keras.backend.backend()}"
+    gpus = f"{len(devices())} × {_gpu_name()}, " if on_gpu() else ""
+    return f"{gpus}{thread_count()} × {processor_name()} core, Keras {keras.__version__} on {keras.backend.backend()}"
+
+
+def _gpu_name() -> str:
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.devices()[0].device_kind
+    import tensorflow as tf
+
+    details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
+    return details.get("device_name", "GPU")
 
 
 def resolve_precision(precision: str) -> str:
-    # Half precision is no faster on a CPU.
+    # Only some CPUs are faster in half precision, and the rest are much slower.
     return ("mixed_float16" if on_gpu() else "float32") if precision == "auto" else precision
 
 

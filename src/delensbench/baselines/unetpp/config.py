@@ -20,13 +20,14 @@ class Network(NamedTuple):
 
 
 class Config(Settings):
-    # observed: each field's map alone. filtered: Wiener and inverse-variance maps of all three, and the
-    # pixel shear. quadratic: those, and the first-order corrections of a quadratic estimate of φ.
+    # observed: each field's map alone. filtered: Wiener-filtered and whitened maps of all three, and the
+    # pixel shear. quadratic: the same after `qe` has delensed them, with its φ and what it changed.
     inputs: Literal["observed", "filtered", "quadratic"] = "observed"
     fields: tuple[Literal["T", "E", "B"], ...] = Field(("T", "E", "B"), min_length=1, max_length=3)
     rotations: int = Field(30, ge=1, le=360)
     network_per_rotation: bool = False
     filters: int = Field(32, ge=1, le=256)
+    max_filters: int = Field(4096, ge=1, le=4096)  # they double at each level, up to this
     deep_supervision: bool = True
     optimizer: Literal["nadam", "adam"] = "nadam"
     learning_rate: float = Field(1e-4, gt=0)
@@ -92,6 +93,16 @@ class TrainingRecord(Settings):
     target_scales: list[float]
     hardware: str = ""
     progress: dict[str, Progress] = {}
+
+    def summary(self) -> str:
+        """What the networks have seen, for a method card."""
+        runs = self.progress.values()
+        patches, seconds = sum(run.steps for run in runs) * self.config.batch_size, sum(run.seconds for run in runs)
+        waiting = sum(run.input_wait_seconds for run in runs) / seconds
+        return (
+            f"{patches:,} patches seen in all, in batches of {self.config.batch_size} and {seconds / 60:.1f} minutes "
+            f"({waiting:.1%} of them waiting for input), on {self.hardware}."
+        )
 
 
 def load_config(config: "Config | str | Path", overrides: dict[str, Any] | None = None) -> Config:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from delensbench.baselines.model import Model
 from delensbench.baselines.unetpp.config import Config, Network, TrainingRecord
-from delensbench.baselines.unetpp.features import input_alm, target_alm, with_shear
+from delensbench.baselines.unetpp.features import make_features, symmetric_views, target_alm, with_shear
 from delensbench.baselines.unetpp.weights import load_arrays, save_arrays
 from delensbench.benchmark.running import observe
 from delensbench.datasets.loaders import Batch, PatchLoader
@@ -37,9 +38,8 @@ class Examples:
         return self.cache / f"{sky}.npz"
 
     def _save_features(self, sky: str) -> None:
-        observation = observe(self.store, sky)
-        inputs = input_alm(observation, self.config.inputs == "quadratic")
-        targets = target_alm(observation, self.store.alm(sky, "unlensed_alm"), self.store.alm(sky, "lensed_alm"))
+        inputs, guess = make_features(Model(observe(self.store, sky)), self.config.inputs == "quadratic")
+        targets = target_alm(guess, self.store.alm(sky, "unlensed_alm"), self.store.alm(sky, "lensed_alm"))
         save_arrays(self._path(sky), {"inputs": inputs, "targets": targets})
 
     def scales(self) -> tuple[list[float], list[float]]:
@@ -51,8 +51,6 @@ class Examples:
             return statistics["observed"], [rms or 1.0 for rms in statistics["unlensed"]]
         features = load_arrays(self._path(self.store.skies(self.config.train_split)[0]))
         inputs, targets = (np.sqrt(map_variance(power_spectrum(features[key]))) for key in ("inputs", "targets"))
-        if self.config.inputs == "quadratic":
-            inputs[:3] = targets  # the network adds its output to these
         return np.where(inputs > 0, inputs, 1).tolist(), targets.tolist()
 
     def loader(self, record: TrainingRecord, network: Network, training: bool) -> PatchLoader:
@@ -66,6 +64,7 @@ class Examples:
             seed=config.seed,
             drop_remainder=training,  # a batch must divide among the devices
             make_block=partial(self._block, record) if config.is_joint else None,
+            views=symmetric_views() if config.is_joint and training else (),
         )
 
     def _block(self, record: TrainingRecord, sky: str, rotation: int) -> Batch:

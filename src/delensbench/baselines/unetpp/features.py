@@ -1,57 +1,88 @@
 """What the joint network sees and predicts. Every channel but the shear is a scalar field on the sphere,
-so it rotates exactly."""
+so it rotates exactly. None is made from B below `B_LMIN`, which the network would otherwise copy and subtract."""
 
-from functools import lru_cache
+import itertools
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import ducc0
 import numpy as np
 
-from delensbench.baselines.controls import wiener
 from delensbench.baselines.model import B_LMIN, Isotropic, Model
-from delensbench.baselines.qe import delens_once
 from delensbench.baselines.quadratic import estimate_phi
-from delensbench.baselines.wiener import subtract_template
-from delensbench.benchmark.method import Observation, Prediction
-from delensbench.sky.harmonics import filter_alm, resize_alm
+from delensbench.baselines.wiener import fields_and_template, solve_given, subtract_template
+from delensbench.benchmark.method import Prediction
+from delensbench.datasets.loaders import Batch, View
+from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm
 from delensbench.sky.lensing import deflection_alm
 from delensbench.sky.patches import PATCH_COUNT, patch_index, patch_side
 
 SHEAR_CHANNELS = 3
+_TAPER_WIDTH = 80  # multipoles
+# Channels come in threes, T, E and B, except that the first three inputs end with ∇²φ.
+_CONVERGENCE = 2
 
 
-def _template_weight(lmax: int) -> np.ndarray:
-    """Lensing B is wanted where primordial B can be seen. The taper weights the loss to those multipoles."""
-    return np.cos(np.pi / 2 * np.clip(np.arange(lmax + 1) / B_LMIN - 1, 0, 1)) ** 2
+class Features(NamedTuple):
+    inputs: np.ndarray  # (channel, lm)
+    guess: np.ndarray  # unlensed T and E, and the lensing part of B: what the network corrects
 
 
-def input_alm(observation: Observation, quadratic: bool) -> np.ndarray:
-    """(channel, lm). If `quadratic`, the first three are first guesses at the targets, and the fourth is ∇²φ."""
-    model, lmax = Model(observation), observation.lmax
-    filtered = Isotropic(model.inverse(model.spectra.lensed, model.noise), model.lmax)(model.data)
+def _low_b(fields: np.ndarray) -> np.ndarray:
+    """The same T and E, and B only where primordial B can be seen."""
+    weight = np.ones((3, alm_lmax(fields) + 1))
+    weight[2] = np.sin(np.pi / 2 * np.clip((B_LMIN - np.arange(weight.shape[1])) / _TAPER_WIDTH, 0, 1)) ** 2
+    return filter_alm(fields, weight)
+
+
+def make_features(model: Model, quadratic: bool) -> Features:
+    """The guess is `qe`'s if `quadratic`, and otherwise the plain Wiener filter's, with φ = 0."""
+    lmax, plain = model.observation.lmax, model.plain_wiener * np.array([[1], [1], [0]], np.float32)
+    if quadratic:
+        phi = estimate_phi(model).wiener
+        solution, lensing = solve_given(model, phi)
+        guess, filtered = fields_and_template(model, solution), lensing.adjoint(solution.filtered, with_b=True)
+        convergence, changes = deflection_alm(deflection_alm(resize_alm(phi, lmax))), [_low_b(guess - plain)]
+    else:
+        guess, filtered = plain, Isotropic(model.inverse(model.spectra.lensed, model.noise), model.lmax)(model.data)
+        convergence, changes = 0 * plain[0], []
     # Halfway to inverse variance: the full filter is all grain, with nothing left at the acoustic scales.
-    whitened = filter_alm(filtered, np.sqrt(model.spectra.lensed[:3, : model.lmax + 1] + model.noise))
-    plain = model.plain_wiener
-    linear = np.concatenate([plain, resize_alm(whitened, lmax)])
-    if not quadratic:
-        return linear
-    phi = estimate_phi(model).wiener
-    t, e, template = delens_once(model, phi)
-    template = filter_alm(template, _template_weight(lmax))
-    convergence = deflection_alm(deflection_alm(resize_alm(phi, lmax)))
-    return np.concatenate([[t - plain[0], e - plain[1], template, convergence], linear])
+    amplitude = np.sqrt(model.spectra.lensed[:3, : model.lmax + 1] + model.noise)
+    whitened = resize_alm(filter_alm(resize_alm(filtered, model.lmax), amplitude), lmax)
+    return Features(np.concatenate([guess[:2], [convergence], whitened, *changes]), guess)
 
 
-def target_alm(observation: Observation, unlensed: np.ndarray, lensed: np.ndarray) -> np.ndarray:
-    """The corrections to the Wiener-filtered T and E, and the lensing part of B."""
-    lensing_b = filter_alm(lensed[2] - unlensed[2], _template_weight(observation.lmax))
-    return np.concatenate([unlensed[:2] - wiener(observation)[:2], [lensing_b]])
+def target_alm(guess: np.ndarray, unlensed: np.ndarray, lensed: np.ndarray) -> np.ndarray:
+    """What the guess lacks."""
+    return _low_b(np.concatenate([unlensed[:2], lensed[2:] - unlensed[2:]]) - guess)
 
 
-def apply_corrections(observation: Observation, corrections: np.ndarray) -> Prediction:
+def apply_corrections(model: Model, guess: np.ndarray, corrections: np.ndarray) -> Prediction:
     """T, E and B from an estimate of `target_alm`."""
-    model = Model(observation)
-    t, e = model.plain_wiener[:2] + corrections[:2]
-    return {"T": t, "E": e, "B": subtract_template(model, corrections[2])}
+    t, e, template = guess + corrections
+    return {"T": t, "E": e, "B": subtract_template(model, template)}
+
+
+def symmetric_views() -> list[View]:
+    """The eight ways to mirror, half-turn and negate an example into one that is just as likely."""
+    return [
+        partial(_view, mirrored, turned, negated)
+        for mirrored, turned, negated in itertools.product((False, True), repeat=3)
+    ]
+
+
+def _view(mirrored: bool, turned: bool, negated: bool, example: Batch) -> Batch:
+    inputs, targets = (values.swapaxes(1, 2) if mirrored else values for values in example)
+    if turned:
+        inputs, targets = inputs[:, ::-1, ::-1], targets[:, ::-1, ::-1]
+    # B is a pseudoscalar, and φ does not change sign with the fields that it lenses.
+    field_signs = np.array([1, 1, -1 if mirrored else 1], np.float32)[:, None, None] * (-1 if negated else 1)
+    signs = np.tile(field_signs, (len(inputs) // 3, 1, 1))
+    signs[_CONVERGENCE] = signs[-SHEAR_CHANNELS:] = 1
+    inputs = inputs * signs
+    if mirrored:
+        inputs[[-3, -1]] = inputs[[-1, -3]]
+    return inputs, targets * field_signs
 
 
 def with_shear(patches: np.ndarray) -> np.ndarray:

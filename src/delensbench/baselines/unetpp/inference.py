@@ -1,29 +1,40 @@
 """`unetpp` and `unetpp-joint` as methods, through the rotation ensemble."""
 
+import threading
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from delensbench import resources
-from delensbench.baselines.unetpp.config import HEADS, TrainingRecord
-from delensbench.baselines.unetpp.features import SHEAR_CHANNELS, apply_corrections, input_alm, with_shear
+from delensbench.baselines.model import Model
+from delensbench.baselines.unetpp import backend
+from delensbench.baselines.unetpp.config import HEADS, Config
+from delensbench.baselines.unetpp.features import SHEAR_CHANNELS, apply_corrections, make_features, with_shear
 from delensbench.baselines.unetpp.network import build_unetpp, named_weights, predict_patches, trained_heads
 from delensbench.baselines.unetpp.weights import assign, load_arrays, load_record
 from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import FIELDS
-from delensbench.sky.patches import patch_side
+from delensbench.sky.patches import PATCH_COUNT, patch_side
 from delensbench.sky.rotations import indexed_ensemble
 
 SHIPPED_WEIGHTS = resources.BASELINES / "unetpp-joint" / "weights"
-_BATCH_PIXELS = 1 << 18
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 18, 1 << 20
 
 
-def build_network(record: TrainingRecord, heads: tuple[int, ...], precision: str = "float32") -> Any:
-    config = record.config
-    inputs, outputs = (len(record.input_scales) + SHEAR_CHANNELS, 3) if config.is_joint else (1, 1)
-    return build_unetpp(inputs, outputs, config.filters, heads, config.inputs == "quadratic", precision, config.seed)
+def build_network(config: Config, features: int, heads: tuple[int, ...], precision: str = "float32") -> Any:
+    inputs, outputs = (features + SHEAR_CHANNELS, 3) if config.is_joint else (1, 1)
+    return build_unetpp(
+        inputs, outputs, config.filters, heads, config.is_joint, precision, config.seed, config.max_filters
+    )
+
+
+@lru_cache(maxsize=1)
+def _shared_network(config: Config, features: int, head: int) -> tuple[Any, threading.Lock]:
+    """Built and compiled once for all skies. Its user holds the lock, and loads the weights."""
+    return build_network(config, features, (head,)), threading.Lock()
 
 
 def unetpp(observation: Observation, weights: str | None = None, rotations: int = 30, head: int = HEADS) -> Prediction:
@@ -45,13 +56,10 @@ def unetpp_joint(
 ) -> Prediction:
     """One network for T, E and B. The weights default to those trained on `lite`."""
     networks = _Networks(Path(str(weights or SHIPPED_WEIGHTS)), observation, rotations, head, joint=True)
-    record = networks.record
-    inputs = (
-        input_alm(observation, record.config.inputs == "quadratic") / np.array(record.input_scales, np.float32)[:, None]
-    )
-    return apply_corrections(
-        observation, networks.ensemble("TEB", inputs) * np.array(record.target_scales, np.float32)[:, None]
-    )
+    record, model = networks.record, Model(observation)
+    inputs, guess = make_features(model, record.config.inputs == "quadratic")
+    corrections = networks.ensemble("TEB", inputs / np.array(record.input_scales, np.float32)[:, None])
+    return apply_corrections(model, guess, corrections * np.array(record.target_scales, np.float32)[:, None])
 
 
 class _Networks:
@@ -72,19 +80,21 @@ class _Networks:
             raise InputError(
                 f"{folder} has networks for {config.rotations} rotations; pass --rotations {config.rotations}"
             )
-        self._folder, self._nside, self._loaded = folder, observation.nside, ""
-        self._model = build_network(record, (head,))
+        self._folder, self._nside, self._head = folder, observation.nside, head
 
     def ensemble(self, group: str, alm: np.ndarray) -> np.ndarray:
-        config = self.record.config
+        config, loaded = self.record.config, None
+        model, lock = _shared_network(config, len(alm), self._head)
+        pixels = _GPU_BATCH_PIXELS if backend.on_gpu() else _CPU_BATCH_PIXELS
+        batch_size = min(PATCH_COUNT, max(1, pixels // patch_side(self._nside) ** 2))
 
         def predict(rotation: int, patches: np.ndarray) -> np.ndarray:
-            name = f"{group}-{rotation}" if config.network_per_rotation else group
-            if name != self._loaded:
-                path = self._folder / f"{name}.npz"
-                assign(named_weights(self._model), load_arrays(path), path)
-                self._loaded = name
-            batch_size = min(len(patches), max(1, _BATCH_PIXELS // patch_side(self._nside) ** 2))
-            return predict_patches(self._model, with_shear(patches) if config.is_joint else patches, batch_size)
+            nonlocal loaded
+            path = self._folder / (f"{group}-{rotation}.npz" if config.network_per_rotation else f"{group}.npz")
+            if path != loaded:
+                assign(named_weights(model), load_arrays(path), path)
+                loaded = path
+            return predict_patches(model, with_shear(patches) if config.is_joint else patches, batch_size)
 
-        return indexed_ensemble(predict, alm, self._nside, self._rotations)
+        with lock:
+            return indexed_ensemble(predict, alm, self._nside, self._rotations)

@@ -13,16 +13,18 @@ def build_unetpp(
     output_channels: int = 1,
     filters: int = 32,
     heads: tuple[int, ...] = (1, 2, 3, 4),
-    residual: bool = False,
+    from_zero: bool = False,
     precision: str = "float32",
     seed: int = 0,
+    max_filters: int = 4096,
 ) -> Any:
-    """A Keras model from (batch, y, x, channel) to one output for each of `heads`.
+    """A Keras model from (batch, channel, y, x) to (batch, head, channel, y, x).
 
     Head j needs only the first j + 1 levels, so asking for fewer heads prunes the network. With
-    `residual`, each head adds to the first input channels, and starts as zero.
+    `from_zero`, its output starts as zero.
     """
     seeds = iter(range(1000 * seed, 1000 * (seed + 1)))
+    widths = [min(filters << level, max_filters) for level in range(HEADS + 1)]
 
     def options(name: str) -> dict[str, Any]:
         return {
@@ -33,19 +35,18 @@ def build_unetpp(
 
     def block(tensor: Any, level: int, column: int) -> Any:
         for half in "ab":
-            name = f"conv_{level}_{column}_{half}"
-            tensor = keras.layers.Conv2D(filters << level, 3, padding="same", activation="relu", **options(name))(
-                tensor
-            )
+            named = options(f"conv_{level}_{column}_{half}")
+            tensor = keras.layers.Conv2D(widths[level], 3, padding="same", activation="relu", **named)(tensor)
         return tensor
 
-    inputs = keras.Input((None, None, input_channels))
-    nodes = {(0, 0): block(inputs, 0, 0)}
+    inputs = keras.Input((input_channels, None, None))
+    # Channels go last here, on the device, to spare the loader a copy.
+    nodes = {(0, 0): block(keras.layers.Permute((2, 3, 1), dtype=precision)(inputs), 0, 0)}
     for depth in range(1, max(heads) + 1):
         nodes[depth, 0] = block(keras.layers.MaxPooling2D(dtype=precision)(nodes[depth - 1, 0]), depth, 0)
         for column in range(1, depth + 1):
             level = depth - column
-            upsample = keras.layers.Conv2DTranspose(filters << level, 2, strides=2, **options(f"up_{level}_{column}"))
+            upsample = keras.layers.Conv2DTranspose(widths[level], 2, strides=2, **options(f"up_{level}_{column}"))
             joined = [
                 upsample(nodes[level + 1, column - 1]),
                 *(nodes[level, earlier] for earlier in range(column)),
@@ -54,13 +55,12 @@ def build_unetpp(
 
     outputs = []
     for head in heads:
-        initializer = "zeros" if residual else keras.initializers.GlorotUniform(next(seeds))
-        layer = keras.layers.Conv2D(
-            output_channels, 1, name=f"head_{head}", kernel_initializer=initializer, dtype="float32"
+        initializer = "zeros" if from_zero else keras.initializers.GlorotUniform(next(seeds))
+        layer = keras.layers.Dense(
+            output_channels, name=f"head_{head}", kernel_initializer=initializer, dtype=precision
         )
-        output = layer(nodes[0, head])
-        outputs.append(output + inputs[..., :output_channels] if residual else output)
-    return keras.Model(inputs, outputs if len(outputs) > 1 else outputs[0])
+        outputs.append(keras.ops.cast(layer(nodes[0, head]), "float32"))
+    return keras.Model(inputs, keras.ops.transpose(keras.ops.stack(outputs, 1), (0, 1, 4, 2, 3)))
 
 
 def trained_heads(deep_supervision: bool) -> tuple[int, ...]:
@@ -77,6 +77,5 @@ def predict_patches(model: Any, patches: np.ndarray, batch_size: int) -> np.ndar
 
     The last batch is padded, since a batch must divide among the devices.
     """
-    padding = [(0, -len(patches) % batch_size), (0, 0), (0, 0), (0, 0)]
-    output = model.predict(np.pad(np.moveaxis(patches, 1, -1), padding), batch_size=batch_size, verbose=0)
-    return np.moveaxis(output[-1] if isinstance(output, list) else output, -1, 1)[: len(patches)]
+    padded = np.pad(patches, [(0, -len(patches) % batch_size), (0, 0), (0, 0), (0, 0)])
+    return model.predict(padded, batch_size=batch_size, verbose=0)[: len(patches), -1]

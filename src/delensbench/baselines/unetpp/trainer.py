@@ -1,9 +1,10 @@
-"""Training one network, in short stretches with a checkpoint after each."""
+"""Training one network, in short stretches with a checkpoint every minute."""
 
 import itertools
 import math
 import time
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from delensbench.baselines.unetpp.backend import keras
 from delensbench.baselines.unetpp.config import Config, Progress
 from delensbench.baselines.unetpp.network import named_weights, predict_patches
 from delensbench.baselines.unetpp.weights import assign, load_arrays, save_arrays
-from delensbench.datasets.loaders import Batch, PatchLoader, channels_last
+from delensbench.datasets.loaders import Batch, PatchLoader
 from delensbench.errors import InputError, MethodError
 from delensbench.storage.jobs import log
 
-_STRETCH_SECONDS = 60
+_CHECKPOINT_SECONDS = 60
+_FEWEST_STRETCHES = 40  # in a time budget, so that the learning rate falls smoothly
 _FIRST_STRETCH = 4  # steps, to learn the pace
 _WARM_UP_STEPS = 100  # of the cosine schedule
 
@@ -28,42 +30,43 @@ def compile_model(model: Any, config: Config, device_count: int = 1) -> None:
     optimizer = kind(config.learning_rate, weight_decay=config.weight_decay or None)
     if backend.resolve_precision(config.precision) == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-    heads = len(model.outputs)
     # TensorFlow cannot compile a step that spans devices.
     mirrored = device_count > 1 and keras.backend.backend() == "tensorflow"
-    model.compile(
-        optimizer,
-        loss=["log_cosh"] * heads if heads > 1 else "log_cosh",
-        loss_weights=[1 / heads] * heads if heads > 1 else None,
-        jit_compile=backend.resolve_xla(config.xla) and not mirrored,
-    )
+    model.compile(optimizer, _loss_of_every_head, jit_compile=backend.resolve_xla(config.xla) and not mirrored)
     model.optimizer.build(model.trainable_variables)
+
+
+def _loss_of_every_head(targets: Any, outputs: Any) -> Any:
+    return keras.losses.log_cosh(targets[:, None], outputs)
 
 
 def fit_batches(model: Any, batches: Iterator[Batch], steps: int) -> float:
     """Take `steps` steps, and return their mean loss."""
-    heads = len(model.outputs)
-    pairs = map(channels_last, itertools.islice(batches, steps))
-    data = ((inputs, (targets,) * heads if heads > 1 else targets) for inputs, targets in pairs)
-    fitted = model.fit(backend.as_training_data(data), steps_per_epoch=steps, shuffle=False, verbose=0)
-    return float(fitted.history["loss"][0])
+    data = backend.as_training_data(batch for batch in itertools.islice(batches, steps))
+    return float(model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0).history["loss"][0])
+
+
+def _state(model: Any) -> dict[str, Any]:
+    optimizer = {f"optimizer.{index}": variable for index, variable in enumerate(model.optimizer.variables)}
+    return named_weights(model) | optimizer
+
+
+def snapshot(model: Any) -> dict[str, np.ndarray]:
+    """A copy of the weights and of the optimizer's state."""
+    return {name: np.array(keras.ops.convert_to_numpy(variable)) for name, variable in _state(model).items()}
 
 
 class Trainer:
-    def __init__(self, model: Any, config: Config, folder: Path, name: str, budget: float) -> None:
+    def __init__(
+        self, model: Any, untrained: dict[str, np.ndarray], config: Config, folder: Path, name: str, budget: float
+    ) -> None:
         """`budget` is in seconds, and counts the time spent before any resume."""
         self.model, self.config, self.name, self.budget = model, config, name, budget
-        self.progress = Progress()
         self._checkpoint, self._best = folder / "checkpoints" / f"{name}.npz", folder / f"{name}.npz"
         self._waited = 0.0
-        if self._checkpoint.exists():
-            arrays = load_arrays(self._checkpoint)
-            assign(self._state(), arrays, self._checkpoint)
-            self.progress = Progress.model_validate_json(str(arrays["progress"]))
-
-    def _state(self) -> dict[str, Any]:
-        optimizer = {f"optimizer.{index}": variable for index, variable in enumerate(self.model.optimizer.variables)}
-        return named_weights(self.model) | optimizer
+        arrays = load_arrays(self._checkpoint) if self._checkpoint.exists() else untrained
+        assign(_state(model), arrays, self._checkpoint)
+        self.progress = Progress.model_validate_json(str(arrays.get("progress", "{}")))
 
     def train(self, training: PatchLoader, validation: PatchLoader) -> Iterator[Progress]:
         """Yields after each checkpoint."""
@@ -71,35 +74,55 @@ class Trainer:
         if not per_epoch:
             raise InputError(f"batch_size {training.batch_size} is more than the training patches; lower it")
         last_step = per_epoch * self.config.epochs
+        if self.model.jit_compile:
+            self._compile_step(training)
         batches = self._stream(training, self.progress.steps)
-        steps, validated_at, examples = _FIRST_STRETCH, self.progress.seconds, None
+        examples = cache(partial(self._validation_examples, validation))
+        steps, saved, validated_at = _FIRST_STRETCH, self.progress, self.progress.seconds
         while self.progress.steps < last_step and self.progress.seconds < self.budget:
-            before, start, waited = self.progress, time.perf_counter(), self._waited
-            steps = min(steps, per_epoch - before.steps % per_epoch)
-            self._set_learning_rate(before.steps + steps, max(before.steps / last_step, before.seconds / self.budget))
-            loss = fit_batches(self.model, batches, steps)
-            if not math.isfinite(loss):
-                raise MethodError(f"the loss of {self.name} is {loss}; lower learning_rate, in a new folder")
-            elapsed, step = time.perf_counter() - start, before.steps + steps
-            now, scores = before.seconds + elapsed, before.validation
-            if step % per_epoch == 0 or now >= min(self.budget, validated_at + 60 * self.config.validation_minutes):
-                examples = examples or self._validation_examples(validation)
-                scores, validated_at = [*scores, (step, self._validate(examples))], now
-            self.progress = Progress(
-                steps=step,
-                seconds=now,
-                input_wait_seconds=before.input_wait_seconds + self._waited - waited,
-                losses=[*before.losses, (step, loss)],
-                validation=scores,
+            pace = self._stretch(batches, min(steps, per_epoch - self.progress.steps % per_epoch), last_step)
+            step, now = self.progress.steps, self.progress.seconds
+            due = min(self.budget, validated_at + 60 * self.config.validation_minutes)
+            if validated := step % per_epoch == 0 or now >= due:
+                scores, validated_at = [*self.progress.validation, (step, self._validate(examples()))], now
+                self.progress = self.progress.model_copy(update={"validation": scores})
+            if validated or now >= saved.seconds + _CHECKPOINT_SECONDS:
+                self._save(validated)
+                rate = (step - saved.steps) * training.batch_size / (now - saved.seconds)
+                log.info(
+                    "%s: epoch %.2f, %.0f s, %.1f patches/s, loss %.5f%s",
+                    *(self.name, step / per_epoch, now, rate, self.progress.losses[-1][1]),
+                    f", validation {self.progress.validation[-1][1]:.5f}" if validated else "",
+                )
+                saved = self.progress
+                yield saved
+            next_stop = min(
+                saved.seconds + _CHECKPOINT_SECONDS, now + max(self.budget / _FEWEST_STRETCHES, 1), self.budget
             )
-            self._save(validated=len(scores) > len(before.validation))
-            log.info(
-                "%s: epoch %.2f, %.0f s, %.1f patches/s, loss %.5f%s",
-                *(self.name, step / per_epoch, now, steps * training.batch_size / elapsed, loss),
-                f", validation {scores[-1][1]:.5f}" if len(scores) > len(before.validation) else "",
-            )
-            yield self.progress
-            steps = min(4 * max(steps, step), math.ceil(min(_STRETCH_SECONDS, self.budget - now) * steps / elapsed))
+            steps = min(4 * step, math.ceil((next_stop - now) * pace))
+
+    def _compile_step(self, training: PatchLoader) -> None:
+        """Take one step and undo it, so that compiling is not charged to the first network's time."""
+        before = snapshot(self.model)
+        fit_batches(self.model, training.epoch(0, 0, 1), 1)
+        assign(_state(self.model), before, self._checkpoint)
+
+    def _stretch(self, batches: Iterator[Batch], steps: int, last_step: int) -> float:
+        """Take some steps at one learning rate, and return how many it took each second."""
+        before, start, waited = self.progress, time.perf_counter(), self._waited
+        self._set_learning_rate(before.steps + steps, max(before.steps / last_step, before.seconds / self.budget))
+        loss = fit_batches(self.model, batches, steps)
+        if not math.isfinite(loss):
+            raise MethodError(f"the loss of {self.name} is {loss}; lower learning_rate, in a new folder")
+        elapsed = time.perf_counter() - start
+        self.progress = Progress(
+            steps=before.steps + steps,
+            seconds=before.seconds + elapsed,
+            input_wait_seconds=before.input_wait_seconds + self._waited - waited,
+            losses=[*before.losses, (before.steps + steps, loss)],
+            validation=before.validation,
+        )
+        return steps / elapsed
 
     def _stream(self, loader: PatchLoader, first_step: int) -> Iterator[Batch]:
         epoch, start = divmod(first_step, len(loader))
@@ -127,7 +150,7 @@ class Trainer:
         return float(np.mean(np.logaddexp(error, -error) - np.log(2), dtype=np.float64))
 
     def _save(self, validated: bool) -> None:
-        arrays = {name: keras.ops.convert_to_numpy(variable) for name, variable in self._state().items()}
+        arrays = snapshot(self.model)
         scores = [score for _, score in self.progress.validation]
         # Best weights first: a kill between the two writes then repeats a stretch and loses nothing.
         if not scores or (validated and scores[-1] == min(scores)):

@@ -10,7 +10,7 @@ from delensbench.baselines.unetpp.config import Config, TrainingRecord, load_con
 from delensbench.baselines.unetpp.examples import Examples
 from delensbench.baselines.unetpp.inference import build_network
 from delensbench.baselines.unetpp.network import trained_heads
-from delensbench.baselines.unetpp.trainer import Trainer, compile_model
+from delensbench.baselines.unetpp.trainer import Trainer, compile_model, snapshot
 from delensbench.baselines.unetpp.weights import RECORD, load_record, save_record
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError, StoreError
@@ -50,12 +50,14 @@ def train(
         networks = config.networks()
         budget = 60 * config.minutes / len(networks) if config.minutes else math.inf
         log.info("Training %s on %s", ", ".join(network.name for network in networks), record.hardware)
-        for network in networks:
-            with backend.data_parallel(devices):
-                precision = backend.resolve_precision(config.precision)
-                model = build_network(record, trained_heads(config.deep_supervision), precision)
-                compile_model(model, config, len(devices))
-                trainer = Trainer(model, config, folder, network.name, budget)
+        with backend.data_parallel(devices):
+            # One model serves every network, so that it is compiled once.
+            heads, precision = trained_heads(config.deep_supervision), backend.resolve_precision(config.precision)
+            model = build_network(config, len(record.input_scales), heads, precision)
+            compile_model(model, config, len(devices))
+            untrained = snapshot(model)
+            for network in networks:
+                trainer = Trainer(model, untrained, config, folder, network.name, budget)
                 record.progress[network.name] = trainer.progress
                 for progress in trainer.train(*(examples.loader(record, network, use) for use in (True, False))):
                     record.progress[network.name] = progress
@@ -63,6 +65,7 @@ def train(
                     plot_losses(record, folder / "loss.png")
         save_record(folder, record)
         shutil.rmtree(folder / _FEATURES, ignore_errors=True)
+    log.info("%s", record.summary())
     return record
 
 
