@@ -36,7 +36,7 @@ class PatchLoader:
     `rotations` is the first N, or a list; it defaults to those that the recipe stores. `normalize` divides
     each field by its rms over the store's training skies. `drop_remainder` gives every rank the same number of
     whole batches. `make_block` replaces the store's patches with others of the caller's making. With `views`, an
-    epoch has each patch once through each of them.
+    epoch has each patch once through each of them. Both are called from several threads.
     """
 
     def __init__(

@@ -1,5 +1,5 @@
 """What the joint network sees and predicts. Every channel but the shear is a scalar field on the sphere,
-so it rotates exactly. None is made from B below `B_LMIN`, which the network would otherwise copy and subtract."""
+so it rotates exactly. None is made from B below `B_LMIN`, which the network could otherwise copy and subtract."""
 
 import itertools
 from functools import lru_cache, partial
