@@ -64,9 +64,11 @@ class Trainer:
         self.model, self.config, self.name, self.budget = model, config, name, budget
         self._checkpoint, self._best = folder / "checkpoints" / f"{name}.npz", folder / f"{name}.npz"
         self._waited = 0.0
-        arrays = load_arrays(self._checkpoint) if self._checkpoint.exists() else untrained
+        arrays, self.progress = untrained, Progress()
+        if self._checkpoint.exists():
+            arrays = load_arrays(self._checkpoint)
+            self.progress = Progress.model_validate_json(str(arrays["progress"]))
         assign(_state(model), arrays, self._checkpoint)
-        self.progress = Progress.model_validate_json(str(arrays.get("progress", "{}")))
 
     def train(self, training: PatchLoader, validation: PatchLoader) -> Iterator[Progress]:
         """Yields after each checkpoint."""
@@ -74,8 +76,6 @@ class Trainer:
         if not per_epoch:
             raise InputError(f"batch_size {training.batch_size} is more than the training patches; lower it")
         last_step = per_epoch * self.config.epochs
-        if self.model.jit_compile:
-            self._compile_step(training)
         batches = self._stream(training, self.progress.steps)
         examples = cache(partial(self._validation_examples, validation))
         steps, saved, validated_at = _FIRST_STRETCH, self.progress, self.progress.seconds
@@ -100,12 +100,6 @@ class Trainer:
                 saved.seconds + _CHECKPOINT_SECONDS, now + max(self.budget / _FEWEST_STRETCHES, 1), self.budget
             )
             steps = min(4 * step, math.ceil((next_stop - now) * pace))
-
-    def _compile_step(self, training: PatchLoader) -> None:
-        """Take one step and undo it, so that compiling is not charged to the first network's time."""
-        before = snapshot(self.model)
-        fit_batches(self.model, training.epoch(0, 0, 1), 1)
-        assign(_state(self.model), before, self._checkpoint)
 
     def _stretch(self, batches: Iterator[Batch], steps: int, last_step: int) -> float:
         """Take some steps at one learning rate, and return how many it took each second."""

@@ -10,7 +10,7 @@ from delensbench.baselines.unetpp.config import Config, TrainingRecord, load_con
 from delensbench.baselines.unetpp.examples import Examples
 from delensbench.baselines.unetpp.inference import build_network
 from delensbench.baselines.unetpp.network import trained_heads
-from delensbench.baselines.unetpp.trainer import Trainer, compile_model, snapshot
+from delensbench.baselines.unetpp.trainer import Trainer, compile_model, fit_batches, snapshot
 from delensbench.baselines.unetpp.weights import RECORD, load_record, save_record
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError, StoreError
@@ -56,6 +56,9 @@ def train(
             model = build_network(config, len(record.input_scales), heads, precision)
             compile_model(model, config, len(devices))
             untrained = snapshot(model)
+            if model.jit_compile and len(loader := examples.loader(record, networks[0], True)):
+                # Compiling is not charged to the first network's time. Each Trainer sets the state, which undoes this.
+                fit_batches(model, loader.epoch(0, 0, 1), 1)
             for network in networks:
                 trainer = Trainer(model, untrained, config, folder, network.name, budget)
                 record.progress[network.name] = trainer.progress
