@@ -30,6 +30,7 @@ def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
         entry = read_entry(FOLDER / f"entries/{entry_slug(card.name, name, recipe.identity)}.json")
         assert entry.method.description == card.description
         assert entry.method.training_data.startswith(card.training_data)
+        assert "training" in plan or entry.method.training_data == card.training_data
         assert plan.get("settings", {}).items() <= entry.method.settings.items()
         assert {score.split for score in entry.evaluation.scores} == set(board["splits"].split(","))
 
