@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 from delensbench.benchmark.columns import RANKING, format_paper_metrics
-from delensbench.datasets.card import escape_markdown
 from delensbench.datasets.recipe import load_recipe
 from delensbench.leaderboard.checks import load_entries
 from delensbench.leaderboard.ranking import Board, make_boards
 from delensbench.leaderboard.tables import markdown_rows, markdown_table
+from delensbench.transfer.card import escape_markdown
 
 ROOT = Path(__file__).parents[1]
 

@@ -15,9 +15,10 @@ from support import COMMAND, TINY, digests, write_recipe
 
 import delensbench
 from delensbench import StoreError
-from delensbench.datasets import downloading, generation
+from delensbench.datasets import generation
 from delensbench.storage.archive import read_manifest
 from delensbench.storage.location import locate
+from delensbench.transfer import downloading
 
 KILLS = 20
 

@@ -8,7 +8,6 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from delensbench.benchmark.maps import Conventions
 from delensbench.benchmark.metrics import EVALUATOR_VERSION, SkyScores, Truth, bin_centres, score_sky
 from delensbench.benchmark.running import scored_skies
 from delensbench.benchmark.scores import Absent, Score, Summary, Word, summarize
@@ -18,6 +17,7 @@ from delensbench.datasets.recipe import Recipe
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError, StoreError
+from delensbench.formats.maps import Conventions
 from delensbench.settings import Settings
 from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import Folder

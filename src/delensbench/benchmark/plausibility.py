@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from delensbench.benchmark.maps import Maps
 from delensbench.benchmark.method import Prediction
 from delensbench.errors import InputError
+from delensbench.formats.maps import Maps
 from delensbench.sky.harmonics import FIELDS, alm_lmax, correlation, map_variance, power_spectrum, resize_alm
 
 # Below this ℓ lensing barely moves T and E, so any delensed map follows the observed one.

@@ -8,12 +8,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from delensbench.benchmark.maps import Conventions
 from delensbench.benchmark.method import Prediction
 from delensbench.benchmark.metrics import bin_centres, bin_spectrum
 from delensbench.benchmark.sources import open_predictions
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
+from delensbench.formats.maps import Conventions
 from delensbench.sky.harmonics import FIELDS, power_spectrum, safe_divide
 from delensbench.sky.healpix import alm_to_maps
 from delensbench.sky.patches import PATCH_COUNT

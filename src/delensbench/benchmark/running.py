@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from delensbench.benchmark.maps import Conventions, make_maps, name_rows
 from delensbench.benchmark.method import Method, Observation, Prediction
 from delensbench.benchmark.plausibility import checked_alm
 from delensbench.benchmark.predictions import MethodRecord, PredictionStore, RunRecord, SkyRun
@@ -19,6 +18,7 @@ from delensbench.benchmark.rescale import rescale
 from delensbench.datasets.generation import Names, SkyChoice
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import DelensbenchError, InputError, MethodError, StoreError
+from delensbench.formats.maps import Conventions, make_maps, name_rows
 from delensbench.sky.threads import thread_count
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, Unit, writing
 from delensbench.storage.audit import find_faults

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from delensbench.benchmark.maps import Conventions, Maps, make_maps, name_rows, parse_columns
 from delensbench.benchmark.method import Prediction
 from delensbench.benchmark.plausibility import check_unit, checked_alm
 from delensbench.benchmark.predictions import PredictionStore
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
+from delensbench.formats.maps import Conventions, Maps, make_maps, name_rows, parse_columns
 from delensbench.storage.archive import MANIFEST, Archive
 from delensbench.storage.location import Folder, locate
 
@@ -104,7 +104,7 @@ class FileFolder(_Handmade):
         if others:
             raise InputError(f"each is a prediction of {sky}; keep one")
         if ".fit" in path.name.lower():
-            from delensbench.benchmark.fits import read_fits  # astropy is slow to import
+            from delensbench.formats.fits import read_fits  # astropy is slow to import
 
             return read_fits(path, self.stated, self.nside, default_unit="uK")
         return make_maps(name_rows(self._load_npy(path), self.stated.columns), self.stated)

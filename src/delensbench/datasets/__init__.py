@@ -1,1 +1,1 @@
-"""Recipes, generation, the store, transfer and loaders."""
+"""Recipes, generation and the store."""

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from delensbench.benchmark.columns import RANKING
 from delensbench.benchmark.evaluation import Evaluation, describe_dataset, evaluate
-from delensbench.benchmark.maps import Conventions
 from delensbench.benchmark.metrics import EVALUATOR_VERSION
 from delensbench.benchmark.scores import Absent, Score, Summary, summarize
 from delensbench.datasets.recipe import load_recipe, shipped_recipes
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
+from delensbench.formats.maps import Conventions
 from delensbench.leaderboard.entries import ENTRIES, Entry, read_entry, write_entry
 from delensbench.leaderboard.ranking import make_boards
 

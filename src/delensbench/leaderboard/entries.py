@@ -12,11 +12,11 @@ from pydantic import AfterValidator, Field
 
 from delensbench import resources
 from delensbench.benchmark.evaluation import Evaluation, evaluate
-from delensbench.benchmark.maps import Conventions
 from delensbench.benchmark.method import Role
 from delensbench.benchmark.sources import RunOutput, Source, open_predictions
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
+from delensbench.formats.maps import Conventions
 from delensbench.settings import Settings, read_limited, read_toml, validate
 from delensbench.storage.location import Folder
 

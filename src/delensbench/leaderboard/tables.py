@@ -5,8 +5,8 @@ import io
 from collections.abc import Sequence
 
 from delensbench.benchmark.columns import COLUMNS, Column, format_summary
-from delensbench.datasets.card import escape_markdown
 from delensbench.leaderboard.ranking import Board
+from delensbench.transfer.card import escape_markdown
 
 
 def markdown_rows(lines: list[list[str]]) -> str:

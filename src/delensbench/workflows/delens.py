@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from delensbench.benchmark.fits import read_fits
-from delensbench.benchmark.maps import Conventions, Maps
 from delensbench.benchmark.method import Observation, Prediction
 from delensbench.benchmark.plausibility import UNIT_FACTOR
 from delensbench.benchmark.running import predict
-from delensbench.datasets.export import write_fits
 from delensbench.datasets.recipe import MAX_NSIDE, InstrumentSettings, default_lmax_drawn
 from delensbench.errors import InputError
+from delensbench.formats.fits import read_fits
+from delensbench.formats.fits_writing import write_fits
+from delensbench.formats.maps import Conventions, Maps
 from delensbench.settings import validate
 from delensbench.sky.harmonics import FIELDS, alm_size, degrees, map_variance, power_spectrum
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu

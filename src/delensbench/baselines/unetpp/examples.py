@@ -11,9 +11,9 @@ from delensbench.baselines.unetpp.config import Config, Network, TrainingRecord
 from delensbench.baselines.unetpp.features import make_features, symmetric_views, target_alm, with_shear
 from delensbench.baselines.unetpp.weights import load_arrays, save_arrays
 from delensbench.benchmark.running import observe
-from delensbench.datasets.loaders import Batch, PatchLoader
 from delensbench.datasets.store import Store
 from delensbench.errors import StoreError
+from delensbench.learning.loaders import Batch, PatchLoader
 from delensbench.sky.harmonics import map_variance, power_spectrum
 from delensbench.sky.rotations import rotated_patches
 from delensbench.storage.jobs import Job, Task

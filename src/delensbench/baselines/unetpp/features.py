@@ -12,7 +12,7 @@ from delensbench.baselines.model import B_LMIN, Isotropic, Model
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import fields_and_template, solve_given, subtract_template
 from delensbench.benchmark.method import Prediction
-from delensbench.datasets.loaders import Batch, View
+from delensbench.learning.loaders import Batch, View
 from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm
 from delensbench.sky.lensing import deflection_alm
 from delensbench.sky.patches import PATCH_COUNT, patch_index, patch_side

@@ -15,8 +15,8 @@ from delensbench.baselines.unetpp.backend import keras
 from delensbench.baselines.unetpp.config import Config, Progress
 from delensbench.baselines.unetpp.network import named_weights, predict_patches
 from delensbench.baselines.unetpp.weights import assign, load_arrays, save_arrays
-from delensbench.datasets.loaders import Batch, PatchLoader
 from delensbench.errors import InputError, MethodError
+from delensbench.learning.loaders import Batch, PatchLoader
 from delensbench.storage.jobs import log
 
 _CHECKPOINT_SECONDS = 60

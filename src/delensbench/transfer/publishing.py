@@ -1,7 +1,5 @@
 """`publish`: an immutable copy of a store, which any static file server can serve."""
 
-from delensbench.datasets.card import card_files
-from delensbench.datasets.downloading import copy_units
 from delensbench.datasets.generation import Names
 from delensbench.datasets.layout import FIDUCIAL_UNIT, parse_unit
 from delensbench.datasets.recipe import LAYERS
@@ -21,6 +19,8 @@ from delensbench.storage.jobs import log
 from delensbench.storage.location import Location, format_size, locate
 from delensbench.storage.lock import writer_lock
 from delensbench.storage.zarr_metadata import metadata_files
+from delensbench.transfer.card import card_files
+from delensbench.transfer.downloading import copy_units
 
 _UNFINISHED = ".publishing"  # marks a target as ours until its manifest is there
 

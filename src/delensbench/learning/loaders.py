@@ -200,7 +200,7 @@ class PatchLoader:
 
     def to_torch(self) -> Any:
         """An `IterableDataset` of whole batches, for `DataLoader(..., batch_size=None)`."""
-        from delensbench.datasets.torch_dataset import TorchPatches
+        from delensbench.learning.torch_dataset import TorchPatches
 
         return TorchPatches(self)
 

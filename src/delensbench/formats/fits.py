@@ -12,7 +12,8 @@ from typing import IO, Any
 import numpy as np
 from astropy.io import fits
 
-from delensbench.benchmark.maps import (
+from delensbench.errors import InputError
+from delensbench.formats.maps import (
     MICROKELVIN_PER,
     Conventions,
     Maps,
@@ -22,7 +23,6 @@ from delensbench.benchmark.maps import (
     parse_polarization,
     parse_unit,
 )
-from delensbench.errors import InputError
 from delensbench.sky.harmonics import alm_size
 from delensbench.sky.healpix import map_nside
 

@@ -4,46 +4,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from delensbench.datasets.generation import Names, SkyChoice
 from delensbench.datasets.skies import choose
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import StoreError
+from delensbench.formats.fits_writing import write_fits
 from delensbench.sky.harmonics import FIELDS
-from delensbench.sky.healpix import alm_to_maps, alm_to_tqu, nested_index, scatter
+from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
 from delensbench.storage.jobs import Job, Task, log
 from delensbench.storage.location import Folder, format_size
 
 VARIABLES = ("observed", "lensed", "unlensed", "phi")
-_COLUMN_NAMES = {
-    "T": "TEMPERATURE",
-    "Q": "Q_POLARISATION",
-    "U": "U_POLARISATION",
-    "E": "E_MODE",
-    "B": "B_MODE",
-}
 _BYTES_PER_PIXEL = 50  # a task's peak memory
-
-
-def write_fits(path: Path, maps: dict[str, np.ndarray], ordering: str, cards: dict[str, Any]) -> None:
-    """Write NESTED maps in μK, with every convention stated in the header. The file appears whole or not at all."""
-    import healpy
-
-    values = list(maps.values())
-    if ordering == "RING":
-        values = [scatter(row, nested_index(healpy.npix2nside(len(row)))) for row in values]
-    with Folder(path.parent).replacing(path.name, path.suffix) as partial_file:
-        healpy.write_map(
-            partial_file,
-            values,
-            nest=ordering == "NESTED",
-            dtype=np.float32,
-            column_names=[_COLUMN_NAMES.get(name, name.upper()) for name in maps],
-            column_units=["rad2" if name == "phi" else "uK_CMB" for name in maps],
-            extra_header=list(({"POLCCONV": "COSMO"} | cards).items()),
-            overwrite=True,
-        )
 
 
 def export(

@@ -11,7 +11,7 @@ from support import flip_byte, relative_error
 
 import delensbench
 from delensbench import PatchLoader, StoreError
-from delensbench.datasets import loaders
+from delensbench.learning import loaders
 
 
 def corners(batches):

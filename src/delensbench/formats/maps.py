@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delensbench.benchmark.method import Prediction
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import alm_lmax, resize_alm
 from delensbench.sky.healpix import analyse_ring, map_nside, nested_index, scatter
@@ -87,7 +86,7 @@ class Maps:
             raise InputError(f"its maps differ in size: {sorted(sizes)} pixels")
         return map_nside(sizes.pop()) if sizes else None
 
-    def to_alm(self, lmax: int) -> Prediction:
+    def to_alm(self, lmax: int) -> dict[str, np.ndarray]:
         alm = {}
         for name, values in self.columns.items():
             if np.iscomplexobj(values):

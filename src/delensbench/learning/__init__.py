@@ -1,0 +1,1 @@
+"""Loaders for people who train networks."""

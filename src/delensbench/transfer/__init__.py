@@ -1,0 +1,1 @@
+"""Moving datasets: download, publish, dataset cards and export."""
