@@ -12,7 +12,7 @@ from delensbench.benchmark.metrics import EVALUATOR_VERSION, SkyScores, Truth, b
 from delensbench.benchmark.running import scored_skies
 from delensbench.benchmark.scores import Absent, Score, Summary, Word, summarize
 from delensbench.benchmark.sources import Source, checksum, open_predictions
-from delensbench.datasets.generation import Names, SkyChoice
+from delensbench.choices import Names, SkyChoice
 from delensbench.datasets.recipe import Recipe
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from delensbench.datasets.skies import choose
+from delensbench.choices import choose
 from delensbench.errors import InputError, MethodError
 from delensbench.sky.harmonics import FIELDS, alm_lmax
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu

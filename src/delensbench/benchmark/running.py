@@ -1,13 +1,11 @@
 """Running a method on a store's skies, one task for each."""
 
 import json
-import platform
 import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
@@ -15,14 +13,16 @@ from delensbench.benchmark.method import Method, Observation, Prediction
 from delensbench.benchmark.plausibility import checked_alm
 from delensbench.benchmark.predictions import MethodRecord, PredictionStore, RunRecord, SkyRun
 from delensbench.benchmark.rescale import rescale
-from delensbench.datasets.generation import Names, SkyChoice
+from delensbench.choices import Names, SkyChoice
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import DelensbenchError, InputError, MethodError, StoreError
-from delensbench.formats.maps import Conventions, make_maps, name_rows
+from delensbench.formats.maps import Conventions, maps_from_arrays, name_rows
+from delensbench.hardware import processor_name
+from delensbench.log import log
 from delensbench.sky.threads import thread_count
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, Unit, writing
 from delensbench.storage.audit import find_faults
-from delensbench.storage.jobs import Job, Task, log
+from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import locate
 
 SCORED_SPLITS = ("test", "ood")
@@ -58,7 +58,7 @@ def predict(method: Method, observation: Observation, unbiased: bool, *truth: np
         if output is None:
             raise InputError("it returned nothing")
         columns = dict(output) if isinstance(output, Mapping) else name_rows(np.asanyarray(output), None)
-        prediction = checked_alm(make_maps(columns, Conventions()), observed, observation.nside, True)
+        prediction = checked_alm(maps_from_arrays(columns, Conventions()), observed, observation.nside, True)
     except ValueError as error:
         cause = str(error).split(" (--")[0]
         raise MethodError(
@@ -189,11 +189,3 @@ def _repeats(predictor: _Predictor, output: PredictionStore, sky: str) -> bool:
 
 def _run_sky(predictor: _Predictor, output: PredictionStore, sky: str) -> dict[str, Unit]:
     return output.write(sky, *predictor(sky))
-
-
-@cache
-def processor_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor() or platform.machine()

@@ -16,7 +16,7 @@ from delensbench.benchmark.predictions import PredictionStore
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
-from delensbench.formats.maps import Conventions, Maps, make_maps, name_rows, parse_columns
+from delensbench.formats.maps import Conventions, Maps, maps_from_arrays, name_rows, parse_columns
 from delensbench.storage.archive import MANIFEST, Archive
 from delensbench.storage.location import Folder, locate
 
@@ -107,7 +107,7 @@ class FileFolder(_Handmade):
             from delensbench.formats.fits import read_fits  # astropy is slow to import
 
             return read_fits(path, self.stated, self.nside, default_unit="uK")
-        return make_maps(name_rows(self._load_npy(path), self.stated.columns), self.stated)
+        return maps_from_arrays(name_rows(self._load_npy(path), self.stated.columns), self.stated)
 
     def _load_npy(self, path: Path) -> np.ndarray:
         try:
@@ -181,7 +181,7 @@ class PlainZarr(_Handmade):
                 columns |= name_rows(array.values, fields)
             except (RuntimeError, OSError) as error:
                 raise InputError(f"{name} is damaged: {error}") from None
-        return make_maps(columns, replace(self.stated, unit=self.stated.unit or array.attrs.get("units")))
+        return maps_from_arrays(columns, replace(self.stated, unit=self.stated.unit or array.attrs.get("units")))
 
 
 def open_predictions(predictions: StorePath, store: Store, stated: Conventions) -> Source:

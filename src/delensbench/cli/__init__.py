@@ -8,6 +8,7 @@ import typer
 
 from delensbench.cli import data, leaderboard, methods
 from delensbench.errors import DelensbenchError
+from delensbench.log import log
 
 app = typer.Typer(
     help="A dataset and benchmark suite for CMB delensing.",
@@ -30,7 +31,6 @@ class _StandardError(logging.Handler):
 def set_up_console() -> None:
     # On Windows, redirected output has an encoding with no ℓ or σ.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    log = logging.getLogger("delensbench")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import delensbench
-from delensbench.cli.options import Layers, Scheduler, Skies, Splits, Store, StoredRotations, fail_on
+from delensbench.cli.options import Layers, Scheduler, Skies, Splits, StoreArgument, StoredRotations, fail_on
 
 app = Typer()
 
@@ -14,7 +14,7 @@ app = Typer()
 @app.command()
 def generate(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="demo, lite, paper or a TOML file.")],
-    store: Store,
+    store: StoreArgument,
     splits: Splits = None,
     skies: Skies = None,
     layers: Layers = None,
@@ -28,7 +28,7 @@ def generate(
 
 @app.command()
 def materialize(
-    store: Store,
+    store: StoreArgument,
     layers: Layers = "maps,patches",
     rotations: StoredRotations = None,
     splits: Splits = None,
@@ -40,7 +40,7 @@ def materialize(
 
 
 @app.command()
-def info(store: Store) -> None:
+def info(store: StoreArgument) -> None:
     """Show what a store holds."""
     from delensbench.cli.tables import print_store
 
@@ -48,7 +48,7 @@ def info(store: Store) -> None:
 
 
 @app.command()
-def verify(store: Store, scheduler: Scheduler = None) -> None:
+def verify(store: StoreArgument, scheduler: Scheduler = None) -> None:
     """Check a store's completeness, checksums and fingerprints."""
     fail_on(delensbench.verify(store, scheduler))
     print(f"{store} is complete and sound.")
@@ -57,7 +57,7 @@ def verify(store: Store, scheduler: Scheduler = None) -> None:
 @app.command()
 def download(
     source: Annotated[str, Argument(metavar="SOURCE", help="A URL, a folder or a recipe.")],
-    store: Store,
+    store: StoreArgument,
     splits: Splits = None,
     skies: Skies = None,
     layers: Layers = "alm",
@@ -69,7 +69,7 @@ def download(
 
 @app.command()
 def publish(
-    store: Store,
+    store: StoreArgument,
     url: Annotated[str, Argument(metavar="URL", help="A new folder, or an fsspec URL such as s3://bucket/lite-v1.")],
     layers: Layers = None,
 ) -> None:
@@ -80,7 +80,7 @@ def publish(
 
 @app.command()
 def export(
-    store: Store,
+    store: StoreArgument,
     out: Annotated[Path, Argument(metavar="DIR", help="Files go to DIR/VARIABLE/SKY.fits.")],
     splits: Splits = None,
     skies: Skies = None,

@@ -19,7 +19,7 @@ _ENTRIES = Path("leaderboard/entries")
 
 @app.command()
 def submit(
-    store: options.Store,
+    store: options.StoreArgument,
     predictions: options.Predictions,
     card: Annotated[str, Argument(metavar="CARD", help="The method's card, a TOML file; or a built-in method.")],
     entries: Entries = _ENTRIES,

@@ -26,12 +26,12 @@ def demo(
 @app.command()
 def run(
     method: Annotated[str, Argument(metavar="METHOD", help="A built-in name, module:function or file.py:function.")],
-    store: options.Store,
+    store: options.StoreArgument,
     predictions: Annotated[str, Argument(metavar="PREDICTIONS", help="The store to write.")],
     splits: options.Splits = None,
     skies: options.Skies = None,
     rotations: Annotated[int | None, Option(metavar="N", help="For a patch method: average N rotations.")] = None,
-    settings: options.Settings = None,
+    settings: options.SettingPairs = None,
     rescale: options.Rescale = False,
     rescale_from: Annotated[
         str | None, Option(metavar="PREDICTIONS", help="As --rescale, but from an earlier run of this method.")
@@ -46,10 +46,10 @@ def run(
 @app.command()
 def train(
     config: Annotated[str, Argument(metavar="CONFIG", help="unetpp, unetpp-joint or a TOML file.")],
-    store: options.Store,
+    store: options.StoreArgument,
     run_dir: Annotated[Path, Argument(metavar="RUN_DIR", help="Where weights, checkpoints and loss.png go.")],
     minutes: Annotated[float | None, Option(help="Stop after this much training, resumes included.")] = None,
-    settings: options.Settings = None,
+    settings: options.SettingPairs = None,
 ) -> None:
     """Train UNet++ on all visible GPUs. Run again, it resumes."""
     chosen = options.parse_settings(settings) | ({} if minutes is None else {"minutes": minutes})
@@ -58,7 +58,7 @@ def train(
 
 @app.command()
 def evaluate(
-    store: options.Store,
+    store: options.StoreArgument,
     predictions: options.Predictions,
     splits: options.Splits = None,
     skies: options.Skies = None,
@@ -88,7 +88,7 @@ def evaluate(
 @app.command()
 def plot(
     kind: Annotated[str, Argument(metavar="KIND", help="spectra, layout, patches or delensed.")],
-    store: options.Store,
+    store: options.StoreArgument,
     out: Annotated[Path, Option(metavar="FILE", help="A .png, .pdf or .svg file.")],
     predictions: Annotated[list[str] | None, Argument(metavar="[PREDICTIONS]...", help="For the last two.")] = None,
     sky: Annotated[str | None, Option(metavar="NAME", help="By default, the first test sky.")] = None,
@@ -118,7 +118,7 @@ def delens(
     ordering: options.Ordering = None,
     polarization: options.Polarization = None,
     columns: options.Columns = None,
-    settings: options.Settings = None,
+    settings: options.SettingPairs = None,
     rescale: options.Rescale = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the outputs if they exist.")] = False,
 ) -> None:

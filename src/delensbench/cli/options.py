@@ -7,16 +7,16 @@ from typer import Argument, Option
 
 from delensbench.errors import InputError
 
-Store = Annotated[str, Argument(metavar="STORE", help="A dataset store: a folder or a URL.")]
+StoreArgument = Annotated[str, Argument(metavar="STORE", help="A dataset store: a folder or a URL.")]
 Predictions = Annotated[
     str, Argument(metavar="PREDICTIONS", help="A store written by `run`, or a folder of FITS or .npy files.")
 ]
 Splits = Annotated[str | None, Option(metavar="NAMES", help="Some of train,val,test,ood.")]
 Skies = Annotated[str | None, Option(metavar="N", help="The first N of each split, or names: test-000,ood-003.")]
 Layers = Annotated[str | None, Option(metavar="NAMES", help="Some of alm,maps,patches.")]
-StoredRotations = Annotated[int | None, Option(metavar="N", help="Store the patches of the first N rotations.")]
+StoredRotations = Annotated[int | None, Option(metavar="N", help="StoreArgument the patches of the first N rotations.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this dask cluster.")]
-Settings = Annotated[
+SettingPairs = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to pass on. May be repeated.")
 ]
 Rescale = Annotated[bool, Option("--rescale", help="Rescale the output to an unbiased spectrum, without the truth.")]

@@ -5,20 +5,19 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from delensbench.datasets.layout import FIDUCIAL_UNIT, Layout, parse_unit, unit_name
+from delensbench.choices import Names, SkyChoice, choose
+from delensbench.datasets.layout import FIDUCIAL_UNIT, Layout, unit_name, unit_parts
 from delensbench.datasets.recipe import LAYERS, SPLITS, Recipe, load_recipe
-from delensbench.datasets.skies import choose, describe_sky, read_secret, seal_recipe, select_skies, sky_seed
+from delensbench.datasets.skies import describe_sky, read_secret, seal_recipe, select_skies, sky_seed
 from delensbench.datasets.store import Store, StorePath
 from delensbench.datasets.units import make_alm, make_fiducial, make_maps, make_patches
 from delensbench.datasets.verification import find_bad_units
 from delensbench.errors import InputError, StoreError
+from delensbench.log import log
 from delensbench.sky.rotations import tilings
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, existing_or_new, writing
-from delensbench.storage.jobs import Job, Task, log
+from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import format_size, locate
-
-Names = str | Iterable[str] | None
-SkyChoice = int | Names
 
 _LIBRARIES = ("delensbench", "camb", "ducc0", "numpy")
 _DISK_MARGIN = 20e6  # bytes, for the metadata and the manifest
@@ -67,7 +66,7 @@ def materialize(
     """Add the maps or patches layers to a store, from its alm."""
     found = Store.open(store, allow_unfinished=True)
     for unit in found.archive.manifest.pending:
-        if parse_unit(unit)[1] in ("alm", FIDUCIAL_UNIT):
+        if unit_parts(unit)[1] in ("alm", FIDUCIAL_UNIT):
             raise StoreError(f"{found} lacks {unit}; run `delensbench generate` or `download` again to finish it")
     wanted = plan_units(found.recipe, found.skies(splits, skies), layers or LAYERS, rotations)
     require_room(found, wanted)
@@ -107,7 +106,7 @@ def require_room(store: Store, wanted: list[str]) -> None:
     missing = [unit for unit in wanted if unit not in store.archive.manifest.units]
     needed = sum(map(store.layout.unit_bytes, missing))
     total = sum(map(store.layout.unit_bytes, wanted))
-    sky_count = sum(parse_unit(unit)[1] == "alm" for unit in wanted)
+    sky_count = sum(unit_parts(unit)[1] == "alm" for unit in wanted)
     log.info(
         "%s: %d %s, %s, of which %s to write to %s",
         *(store.recipe.name, sky_count, "sky" if sky_count == 1 else "skies"),
@@ -115,7 +114,7 @@ def require_room(store: Store, wanted: list[str]) -> None:
     )
     location = store.archive.location
     if needed and needed + _DISK_MARGIN > location.free_bytes():
-        alm_only = sum(store.layout.unit_bytes(unit) for unit in missing if parse_unit(unit)[1] == "alm")
+        alm_only = sum(store.layout.unit_bytes(unit) for unit in missing if unit_parts(unit)[1] == "alm")
         raise StoreError(
             f"this needs {format_size(needed)} and {location} has {format_size(location.free_bytes())} free. "
             f"Ask for less: --layers alm ({format_size(alm_only)}; the rest is computed when read), "
@@ -126,8 +125,8 @@ def require_room(store: Store, wanted: list[str]) -> None:
 def units_to_make(store: Store, wanted: list[str], scheduler: str | None) -> list[str]:
     """Those of `wanted` that are not held, and any damaged unit of the same skies."""
     held = store.archive.manifest.units
-    skies = {parse_unit(unit)[0] for unit in wanted}
-    related = [unit for unit in held if parse_unit(unit)[0] in skies]
+    skies = {unit_parts(unit)[0] for unit in wanted}
+    related = [unit for unit in held if unit_parts(unit)[0] in skies]
     faults = find_bad_units(store, related, scheduler)
     for unit in faults:
         log.info("Repairing %s", unit)
@@ -151,7 +150,7 @@ def _fill(store: Store, wanted: list[str], scheduler: str | None, secret: bytes 
 def _tasks(store: Store, todo: list[str], secret: bytes | None) -> dict[str, Task]:
     tasks = {}
     missing: dict[str, dict[str, list[int]]] = {}
-    for sky, layer, rotation in map(parse_unit, todo):
+    for sky, layer, rotation in map(unit_parts, todo):
         if sky:
             missing.setdefault(sky, {}).setdefault(layer, []).append(rotation)
     for sky, layers in missing.items():
@@ -175,7 +174,7 @@ def _tasks(store: Store, todo: list[str], secret: bytes | None) -> dict[str, Tas
 
 def _memory_per_task(recipe: Recipe, todo: list[str]) -> float:
     """Bytes, fitted to the peaks in docs/scale.md."""
-    layers = {parse_unit(unit)[1] for unit in todo}
+    layers = {unit_parts(unit)[1] for unit in todo}
     lensing = 170 * recipe.lmax_drawn**2 if "alm" in layers else 0
     mapping = 45 * 12 * recipe.nside**2 if layers & {"maps", "patches"} else 0
     return 3e8 + max(lensing, mapping)

@@ -28,7 +28,7 @@ def unit_name(sky: str, layer: str, rotation: int = 0) -> str:
     return f"{sky}/patches/{rotation}" if layer == "patches" else f"{sky}/{layer}"
 
 
-def parse_unit(unit: str) -> tuple[str, str, int]:
+def unit_parts(unit: str) -> tuple[str, str, int]:
     """Sky, layer and rotation. The sky is empty for a unit that belongs to the whole store."""
     if "/" not in unit:
         return "", unit, 0
@@ -93,7 +93,7 @@ class Layout(BaseModel):
 
     def unit_files(self, unit: str) -> dict[str, int]:
         """The path and size of each of a unit's files."""
-        sky, layer, rotation = parse_unit(unit)
+        sky, layer, rotation = unit_parts(unit)
         if not sky:
             return {self.fiducial.file(): self.fiducial.file_bytes}
         variables = [self.variable(split_of(sky), name) for name in self.names(split_of(sky), layer)]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from delensbench.choices import choose
 from delensbench.datasets.recipe import SPLITS, Recipe, Shift, load_recipe
 from delensbench.errors import InputError
 from delensbench.settings import read_limited
@@ -32,16 +33,6 @@ def split_of(sky: str) -> str:
 
 def index_of(sky: str) -> int:
     return int(sky.split("-")[1])
-
-
-def choose(what: str, asked: str | Iterable[str], known: tuple[str, ...]) -> list[str]:
-    """The names asked for, as a list or a comma-separated string, in the order of `known`."""
-    names = [name.strip() for name in (asked.split(",") if isinstance(asked, str) else asked) if name.strip()]
-    unknown = [name for name in names if name not in known]
-    if unknown or not names:
-        problem = f"unknown {what} {unknown[0]!r}" if unknown else f"no {what} given"
-        raise InputError(f"{problem}: choose from {', '.join(known)}")
-    return [name for name in known if name in names]
 
 
 def select_skies(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from delensbench.datasets.layout import FIDUCIAL_UNIT, SOURCES, Layout, labels, parse_unit, unit_name
+from delensbench.datasets.layout import FIDUCIAL_UNIT, SOURCES, Layout, labels, unit_name, unit_parts
 from delensbench.datasets.recipe import SPLITS, Recipe
 from delensbench.datasets.skies import index_of, select_skies, split_of
 from delensbench.errors import StoreError
@@ -139,7 +139,7 @@ class Store:
             "license": "CC-BY-4.0",
         }
         groups = {"": Group([layout.fiducial], spectrum_labels, attributes)}
-        held = [parse_unit(unit) for unit in self.archive.manifest.units]
+        held = [unit_parts(unit) for unit in self.archive.manifest.units]
         for split in SPLITS:
             rotations: dict[str, int] = {}
             for sky, layer, rotation in held:

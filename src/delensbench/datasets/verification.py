@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from delensbench.datasets.fingerprints import differences, fingerprint, shipped_fingerprints
-from delensbench.datasets.layout import parse_unit
+from delensbench.datasets.layout import unit_parts
 from delensbench.datasets.store import Store, StorePath
 from delensbench.storage.audit import find_faults
 from delensbench.storage.jobs import Job, Task
@@ -27,13 +27,13 @@ def find_bad_units(store: Store, units: Iterable[str], scheduler: str | None = N
     known = shipped_fingerprints(store.identity)
     tasks = {}
     for unit in units:
-        sky, layer, _ = parse_unit(unit)
+        sky, layer, _ = unit_parts(unit)
         if layer == "alm" and sky in known and unit not in faults:
             tasks[unit] = Task(partial(_mismatches, store.for_sky(sky), sky))
     for wrong, names in Job("Fingerprinting", tasks, _BYTES_PER_MODE * store.recipe.lmax**2).run(scheduler).items():
         # Maps and patches made from the wrong sky are wrong too.
         for unit in units if names else ():
-            if parse_unit(unit)[0] == parse_unit(wrong)[0]:
+            if unit_parts(unit)[0] == unit_parts(wrong)[0]:
                 faults[unit] = f"{unit}: its sky does not match the fingerprint of {store.recipe.name} in {names}"
     return faults
 

@@ -163,7 +163,7 @@ def name_rows(array: np.ndarray, columns: str | None) -> dict[str, np.ndarray]:
     return dict(zip(names, array))
 
 
-def make_maps(columns: dict[str, np.ndarray], stated: Conventions) -> Maps:
+def maps_from_arrays(columns: dict[str, np.ndarray], stated: Conventions) -> Maps:
     """From arrays with no header, which are NESTED, μK and COSMO unless stated otherwise."""
     scale = MICROKELVIN_PER[parse_unit(stated.unit or "uK")]
     are_patches = any(np.ndim(values) == 3 for values in columns.values())

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from delensbench.datasets.generation import SkyChoice
+from delensbench.choices import SkyChoice, choose
 from delensbench.datasets.layout import SOURCES, unit_name
-from delensbench.datasets.skies import choose, index_of
+from delensbench.datasets.skies import index_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError, StoreError
 from delensbench.sky.harmonics import FIELDS

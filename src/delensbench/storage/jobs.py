@@ -1,6 +1,5 @@
 """Running a job's tasks as a dask graph, on this machine or on a cluster."""
 
-import logging
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -14,10 +13,9 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from delensbench.errors import DelensbenchError, InputError
+from delensbench.log import log
 from delensbench.sky.threads import thread_count, use_threads
 from delensbench.storage.location import format_size
-
-log = logging.getLogger("delensbench")
 
 _CONNECT_SECONDS = 10
 _USABLE_MEMORY = 0.8

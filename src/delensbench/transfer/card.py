@@ -8,7 +8,7 @@ import re
 from datetime import date
 from typing import Any
 
-from delensbench.datasets.layout import parse_unit
+from delensbench.datasets.layout import unit_parts
 from delensbench.datasets.recipe import SPLITS
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store
@@ -62,7 +62,7 @@ def _description(store: Store) -> str:
 def _card(store: Store) -> str:
     skies = store.skies()
     counts = ", ".join(f"{sum(split_of(sky) == split for sky in skies)} {split}" for split in SPLITS)
-    layers = sorted({layer for sky, layer, _ in map(parse_unit, store.archive.manifest.units) if sky})
+    layers = sorted({layer for sky, layer, _ in map(unit_parts, store.archive.manifest.units) if sky})
     truth = (
         "Sealed. Test and ood skies have only the observed data and the instrument; the organiser scores predictions."
         if store.recipe.seal

@@ -4,20 +4,14 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from delensbench.datasets.generation import (
-    Names,
-    SkyChoice,
-    generate,
-    plan_units,
-    require_room,
-    same_dataset,
-    units_to_make,
-)
-from delensbench.datasets.layout import parse_unit
+from delensbench.choices import Names, SkyChoice
+from delensbench.datasets.generation import generate, plan_units, require_room, same_dataset, units_to_make
+from delensbench.datasets.layout import unit_parts
 from delensbench.datasets.recipe import load_recipe, shipped_recipes
 from delensbench.datasets.store import Store, StorePath
 from delensbench.datasets.verification import find_bad_units
 from delensbench.errors import StoreError
+from delensbench.log import log
 from delensbench.storage.archive import (
     MANIFEST,
     METADATA_UNIT,
@@ -27,7 +21,7 @@ from delensbench.storage.archive import (
     existing_or_new,
     writing,
 )
-from delensbench.storage.jobs import Job, Task, log
+from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import Location, locate
 
 _CONNECTIONS = 16
@@ -76,7 +70,7 @@ def _first_mirror(mirrors: tuple[str, ...], identity: str) -> Store:
 
 
 def _require_fingerprints(store: Store, origin: Store) -> None:
-    units = [unit for unit in store.archive.manifest.units if parse_unit(unit)[0]]
+    units = [unit for unit in store.archive.manifest.units if unit_parts(unit)[0]]
     if faults := find_bad_units(store, units):
         store.archive.begin(faults)
         raise StoreError(f"{origin} does not serve the right data: {next(iter(faults.values()))}")

@@ -4,14 +4,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from delensbench.datasets.generation import Names, SkyChoice
-from delensbench.datasets.skies import choose
+from delensbench.choices import Names, SkyChoice, choose
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import StoreError
 from delensbench.formats.fits_writing import write_fits
+from delensbench.log import log
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
-from delensbench.storage.jobs import Job, Task, log
+from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import Folder, format_size
 
 VARIABLES = ("observed", "lensed", "unlensed", "phi")

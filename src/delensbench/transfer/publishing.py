@@ -1,11 +1,11 @@
 """`publish`: an immutable copy of a store, which any static file server can serve."""
 
-from delensbench.datasets.generation import Names
-from delensbench.datasets.layout import FIDUCIAL_UNIT, parse_unit
+from delensbench.choices import Names, choose
+from delensbench.datasets.layout import FIDUCIAL_UNIT, unit_parts
 from delensbench.datasets.recipe import LAYERS
-from delensbench.datasets.skies import choose
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import StoreError
+from delensbench.log import log
 from delensbench.storage.archive import (
     MANIFEST,
     METADATA_UNIT,
@@ -15,7 +15,6 @@ from delensbench.storage.archive import (
     file_record,
     own_names,
 )
-from delensbench.storage.jobs import log
 from delensbench.storage.location import Location, format_size, locate
 from delensbench.storage.lock import writer_lock
 from delensbench.storage.zarr_metadata import metadata_files
@@ -63,7 +62,7 @@ def _release(source: Store, target: Location, layers: list[str]) -> Store:
     layout = source.layout.without_truth() if source.recipe.seal else source.layout
     units = {}
     for name, unit in source.archive.manifest.units.items():
-        sky, layer, _ = parse_unit(name)
+        sky, layer, _ = unit_parts(name)
         if name == FIDUCIAL_UNIT or (sky and layer in ("alm", *layers)):
             units[name] = Unit(files={path: unit.files[path] for path in layout.unit_files(name)}, notes=unit.notes)
     manifest = Manifest(kind="dataset", header=layout.model_dump(mode="json"), published=True, units=units)

@@ -15,12 +15,12 @@ from delensbench.errors import InputError
 from delensbench.formats.fits import read_fits
 from delensbench.formats.fits_writing import write_fits
 from delensbench.formats.maps import Conventions, Maps
+from delensbench.log import log
 from delensbench.settings import validate
 from delensbench.sky.harmonics import FIELDS, alm_size, degrees, map_variance, power_spectrum
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.spectra import Cosmology, theory_spectra
-from delensbench.storage.jobs import log
 from delensbench.workflows.run import MethodChoice, resolve_method
 
 _DEFAULT_LMAX = 3000

@@ -6,7 +6,7 @@ from typing import Any
 from delensbench.baselines.registry import BUILTINS, builtin_method
 from delensbench.benchmark.method import Method, Output, as_method, import_method
 from delensbench.benchmark.running import run_method
-from delensbench.datasets.generation import Names, SkyChoice
+from delensbench.choices import Names, SkyChoice
 from delensbench.datasets.store import StorePath
 from delensbench.errors import InputError
 

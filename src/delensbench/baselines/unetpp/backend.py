@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from delensbench.benchmark.running import processor_name
 from delensbench.errors import InputError
+from delensbench.hardware import processor_name
 from delensbench.sky.threads import thread_count
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

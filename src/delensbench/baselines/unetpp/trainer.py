@@ -17,7 +17,7 @@ from delensbench.baselines.unetpp.network import named_weights, predict_patches
 from delensbench.baselines.unetpp.weights import assign, load_arrays, save_arrays
 from delensbench.errors import InputError, MethodError
 from delensbench.learning.loaders import Batch, PatchLoader
-from delensbench.storage.jobs import log
+from delensbench.log import log
 
 _CHECKPOINT_SECONDS = 60
 _FEWEST_STRETCHES = 40  # in a time budget, so that the learning rate falls smoothly

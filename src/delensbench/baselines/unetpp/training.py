@@ -14,8 +14,8 @@ from delensbench.baselines.unetpp.trainer import Trainer, compile_model, fit_bat
 from delensbench.baselines.unetpp.weights import RECORD, load_record, save_record
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError, StoreError
+from delensbench.log import log
 from delensbench.storage.archive import own_names
-from delensbench.storage.jobs import log
 from delensbench.storage.location import Folder
 from delensbench.storage.lock import writer_lock
 

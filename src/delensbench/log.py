@@ -1,0 +1,5 @@
+"""The logger to which progress goes."""
+
+import logging
+
+log = logging.getLogger("delensbench")
