@@ -17,10 +17,11 @@ from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import WienerSolver
 from delensbench.benchmark.method import Observation
 from delensbench.benchmark.metrics import Truth, score_sky
+from delensbench.datasets.theory import theory_spectra
 from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.simulation import lens_sky, simulate
-from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed, theory_spectra
+from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed
 
 SHRINK, LMAX, NSIDE = 3, 500, 256
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from pytempura import norm_lens
 
+from delensbench.datasets.theory import theory_spectra
 from delensbench.sky.couplings import covariance, invert, log_determinant_curvature, response, scattered_power
 from delensbench.sky.instrument import Instrument
-from delensbench.sky.spectra import Cosmology, theory_spectra
+from delensbench.sky.spectra import Cosmology
 
 LMAX = 600
 

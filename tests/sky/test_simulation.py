@@ -7,13 +7,14 @@ from support import amplitude, random_alm, relative_error
 
 from delensbench.datasets.recipe import load_recipe
 from delensbench.datasets.skies import describe_sky, sky_seed
+from delensbench.datasets.theory import theory_spectra
 from delensbench.sky.grids import gauss_grid
 from delensbench.sky.harmonics import cross_spectrum, filter_alm, inner_product, power_spectrum
 from delensbench.sky.healpix import alm_to_tqu
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.lensing import Lensing
 from delensbench.sky.simulation import lens_sky, simulate
-from delensbench.sky.spectra import Cosmology, draw_unlensed, theory_spectra
+from delensbench.sky.spectra import Cosmology, draw_unlensed
 
 
 def lenspyx_reference(unlensed, phi, lmax, rings):

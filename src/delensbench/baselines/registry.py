@@ -1,9 +1,9 @@
 """The built-in methods by name."""
 
 from importlib import import_module
-from importlib.metadata import version
 from typing import NamedTuple
 
+from delensbench import resources
 from delensbench.benchmark.method import Method, Role
 
 
@@ -31,6 +31,12 @@ BUILTINS = {
 def builtin_method(name: str) -> Method:
     builtin = BUILTINS[name]
     function = getattr(import_module(f"delensbench.baselines.{builtin.module}"), builtin.function)
-    # Weights can change under one name, so the package's version does not identify a network.
-    code = None if name.startswith("unetpp") else version("delensbench")
-    return Method(function, name, {}, builtin.role, code, builtin.bytes_per_mode)
+    shipped_weights = resources.BASELINES / name / "weights"
+    return Method(
+        function,
+        name,
+        role=builtin.role,
+        is_self_contained=not name.startswith("delensalot"),
+        bytes_per_mode=builtin.bytes_per_mode,
+        files=(shipped_weights,) if shipped_weights.exists() else (),
+    )

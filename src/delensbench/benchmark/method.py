@@ -1,9 +1,6 @@
 """What a method is given, what it returns, and the helper for methods that work on patches."""
 
-import importlib
 import inspect
-import runpy
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -76,10 +73,12 @@ class Method:
     name: str
     settings: dict[str, Any] = field(default_factory=dict)  # the function's keyword arguments
     role: Role = "method"  # an oracle is also given the true φ
-    # Names the code exactly. Without it, `run` repeats a sky to see whether the method has changed.
-    version: str | None = None
+    # Whether its digest covers all that it depends on. If not, `run` also repeats a sky before it adds to a store.
+    is_self_contained: bool = False
     # Peak memory over lmax². If given, skies run side by side in threads; otherwise one at a time.
     bytes_per_mode: float | None = None
+    files: tuple[Path, ...] = ()  # weights that no setting names
+    modules: Mapping[str, Path] = field(default_factory=dict)  # those that loading it ran
 
     def configured(self, settings: Mapping[str, Any]) -> "Method":
         """With these settings, and every other default written out for the record."""
@@ -98,25 +97,6 @@ def as_method(function: Method | Callable[..., Output]) -> Method:
     if isinstance(function, Method):
         return function
     return Method(function, getattr(function, "__name__", type(function).__name__))
-
-
-def import_method(reference: str) -> Method:
-    """Load `module:function` or `file.py:function`. This runs the user's code."""
-    source, _, name = reference.rpartition(":")
-    is_file = source.endswith(".py")
-    if is_file and not Path(source).is_file():
-        raise InputError(f"there is no file {source}")
-    # As when Python runs a script, its neighbours can be imported.
-    sys.path.append(str(Path(source).resolve().parent if is_file else Path.cwd()))
-    try:
-        # A file's functions are then pickled by value, so a cluster's workers do not need the file.
-        members = runpy.run_path(source) if is_file else vars(importlib.import_module(source))
-    except Exception as error:
-        raise MethodError(f"cannot load {source}: {type(error).__name__}: {error}") from error
-    if not (callable(members.get(name)) or isinstance(members.get(name), Method)):
-        raise InputError(f"{source} has no function {name!r}")
-    found = members[name]
-    return found if isinstance(found, Method) else Method(found, name)
 
 
 def patch_method(

@@ -23,7 +23,7 @@ from delensbench.sky.simulation import Sky
 from delensbench.sky.spectra import Spectra
 
 # Raise this with any change that moves a score. Entries of different versions are never ranked together.
-EVALUATOR_VERSION = 1
+EVALUATOR_VERSION = 2
 GAMMA_LMAX = 2000
 GAMMA_CAP = 1000.0
 A_LENS_EDGES = (30, 60, 100, 150, 200)
@@ -61,6 +61,17 @@ def unexplained_power(true: np.ndarray, cross: np.ndarray, auto: np.ndarray) -> 
     """Σ(2ℓ+1) C_ℓ^t (1 − ρ_ℓ²): the truth's power that the best filter of a map would leave."""
     left = np.maximum(true - safe_divide(cross**2, auto), 0)
     return float((left * (2 * np.arange(len(true)) + 1))[2:].sum())
+
+
+def left_by_best_filter(true: np.ndarray, observed: np.ndarray) -> float:
+    """`unexplained_power` of the best mix, at each ℓ, of the observed T and E (2, lm)."""
+    t, e = observed
+    tt, te, ee = power_spectrum(t), cross_spectrum(t, e), power_spectrum(e)
+    with_t, with_e = cross_spectrum(true, t), cross_spectrum(true, e)
+    # Take out what T explains, then what is explained by the part of E that is independent of T.
+    e_from_t = safe_divide(te, tt)
+    after_t = power_spectrum(true) - safe_divide(with_t**2, tt)
+    return unexplained_power(after_t, with_e - e_from_t * with_t, ee - e_from_t * te)
 
 
 def a_lens(rho_predicted: np.ndarray, rho_observed: np.ndarray, weights: np.ndarray) -> float | None:
@@ -109,7 +120,7 @@ def score_sky(prediction: Prediction, truth: Truth) -> SkyScores:
 
 def _score_field(scores: SkyScores, name: str, predicted: np.ndarray, truth: Truth) -> None:
     index = FIELDS.index(name)
-    true, observed = truth.sky.unlensed_alm[index], truth.sky.observed_alm[index]
+    true = truth.sky.unlensed_alm[index]
     c_true, c_predicted, c_cross = (
         power_spectrum(true),
         power_spectrum(predicted),
@@ -127,7 +138,7 @@ def _score_field(scores: SkyScores, name: str, predicted: np.ndarray, truth: Tru
         scores.values["ssim", name], scores.values["psnr", name] = ssim_and_psnr(*patches)
     scores.values["gamma", name] = gamma(c_predicted, c_true)
     if name != "B":
-        before = unexplained_power(c_true, cross_spectrum(observed, true), power_spectrum(observed))
+        before = left_by_best_filter(true, truth.sky.observed_alm[:2])
         scores.values["residual", name] = unexplained_power(c_true, c_cross, c_predicted) / before
 
 

@@ -19,8 +19,10 @@ from delensbench.storage.zarr_metadata import Group
 class MethodRecord(BaseModel):
     name: str
     role: Role
-    version: str | None
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # without passwords or private paths
+    # SHA-256 digests, which predictions made by delensbench 0.1 lack.
+    code_digest: str | None = None
+    settings_digest: str | None = None
 
 
 class RunRecord(BaseModel):

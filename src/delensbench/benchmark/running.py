@@ -1,17 +1,19 @@
 """Running a method on a store's skies, one task for each."""
 
-import json
 import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from delensbench.benchmark.digest import digests_while_running
 from delensbench.benchmark.method import Method, Observation, Prediction
 from delensbench.benchmark.plausibility import checked_alm
-from delensbench.benchmark.predictions import MethodRecord, PredictionStore, RunRecord, SkyRun
+from delensbench.benchmark.predictions import PredictionStore, RunRecord, SkyRun
+from delensbench.benchmark.provenance import as_rescaled, describe_run, difference
 from delensbench.benchmark.rescale import rescale
 from delensbench.choices import Names, SkyChoice
 from delensbench.datasets.store import Store, StorePath
@@ -23,7 +25,7 @@ from delensbench.sky.threads import thread_count
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, Unit, writing
 from delensbench.storage.audit import find_faults
 from delensbench.storage.jobs import Job, Task
-from delensbench.storage.location import locate
+from delensbench.storage.location import Location, locate
 
 SCORED_SPLITS = ("test", "ood")
 _REPEAT_TOLERANCE = 1e-4  # rms, relative: above rounding, below any real change to a method
@@ -107,76 +109,98 @@ def run_method(
     unbiased: bool = False,
     scheduler: str | None = None,
     rescale_from: StorePath | None = None,
+    replace_other: bool = False,
 ) -> None:
     dataset = Store.open(store)
     names = scored_skies(dataset, splits, skies)
     if method.role == "oracle":
         dataset.require_truth(names)
-    earlier = None if rescale_from is None else _open_earlier(rescale_from, _describe(method, dataset, False), names)
-    predictor = _Predictor(method, dataset, unbiased or earlier is not None, earlier)
-    record = _describe(method, dataset, predictor.unbiased)
-    header = record.model_dump(mode="json")
-
-    with writing(locate(predictions), Manifest(kind="predictions", header=header)) as archive:
-        if not PredictionStore(archive).skies():
-            archive.manifest.header = header  # an attempt that finished nothing has nothing to protect
-        output = PredictionStore(archive)
-        _require_same_run(output, record, "choose a new folder")
-        faults = find_faults(archive, [*names, METADATA_UNIT], scheduler)
-        kept = [sky for sky in output.skies() if sky not in faults]
-        if kept and method.version is None:
-            _require_same_output(predictor, output, kept, scheduler)
-        todo = [sky for sky in names if sky not in kept]
-        log.info("%s: %d of %d skies to run", method.name, len(todo), len(names))
-        if not (todo or faults or archive.manifest.pending):
-            return
-        archive.begin([*todo, METADATA_UNIT])
-        tasks = {sky: Task(partial(_run_sky, predictor.for_sky(sky), output.for_sky(sky), sky)) for sky in todo}
-        if method.bytes_per_mode is None:
-            job = Job("Running", tasks, workers=1)
-        else:
-            job = Job("Running", tasks, method.bytes_per_mode * dataset.recipe.lmax**2)
-        job.run(scheduler, archive.record)
-        archive.record_metadata(output.zarr_groups())
+    with digests_while_running(method) as digests:
+        record = describe_run(method, digests, dataset.recipe)
+        predictor = _Predictor(method, dataset, unbiased, None)
+        if rescale_from is not None:
+            earlier = _open_earlier(rescale_from, locate(predictions), record, names)
+            if not method.is_self_contained:
+                _require_same_output(predictor, earlier, names, scheduler)
+            predictor = _Predictor(method, dataset, True, earlier)
+        if predictor.unbiased:
+            record = as_rescaled(record)
+        header = record.model_dump(mode="json")
+        with writing(locate(predictions), Manifest(kind="predictions", header=header)) as archive:
+            held = PredictionStore(archive)
+            # An attempt that finished nothing has nothing to protect.
+            if not held.skies() or (replace_other and difference(held.record, record)):
+                _start_again(archive, header)
+            elif problem := difference(held.record, record):
+                raise StoreError(f"{held} {problem}; choose a new folder, or pass --replace to discard them")
+            _fill(predictor, PredictionStore(archive), names, scheduler, replace_other)
 
 
-def _describe(method: Method, dataset: Store, unbiased: bool) -> RunRecord:
-    settings = json.loads(json.dumps(method.settings | ({"rescale": True} if unbiased else {}), default=str))
-    described = MethodRecord(name=method.name, role=method.role, version=method.version, settings=settings)
-    return RunRecord(identity=dataset.identity, recipe=dataset.recipe, method=described)
+def _start_again(archive: Archive, header: dict[str, Any]) -> None:
+    discarded = [path for unit in archive.manifest.units.values() for path in unit.files]
+    archive.manifest.header, archive.manifest.units = header, {}
+    archive.begin([METADATA_UNIT])
+    for path in discarded:
+        archive.location.remove(path)
 
 
-def _open_earlier(path: StorePath, record: RunRecord, skies: list[str]) -> PredictionStore:
+def _fill(
+    predictor: _Predictor, output: PredictionStore, names: list[str], scheduler: str | None, replace_other: bool
+) -> None:
+    method, archive = predictor.method, output.archive
+    faults = find_faults(archive, [*names, METADATA_UNIT], scheduler)
+    kept = [sky for sky in output.skies() if sky not in faults]
+    if kept and not method.is_self_contained:
+        try:
+            _require_same_output(replace(predictor, earlier=None), output, kept, scheduler)
+        except _ChangedError:
+            if not replace_other:
+                raise
+            _start_again(archive, archive.manifest.header)
+            kept = []
+    todo = [sky for sky in names if sky not in kept]
+    log.info("%s: %d of %d skies to run", method.name, len(todo), len(names))
+    if not (todo or faults or archive.manifest.pending):
+        return
+    archive.begin([*todo, METADATA_UNIT])
+    tasks = {sky: Task(partial(_run_sky, predictor.for_sky(sky), output.for_sky(sky), sky)) for sky in todo}
+    if method.bytes_per_mode is None:
+        job = Job("Running", tasks, workers=1)
+    else:
+        job = Job("Running", tasks, method.bytes_per_mode * predictor.dataset.recipe.lmax**2)
+    job.run(scheduler, archive.record)
+    archive.record_metadata(output.zarr_groups())
+
+
+def _open_earlier(path: StorePath, target: Location, record: RunRecord, skies: list[str]) -> PredictionStore:
     earlier = PredictionStore(Archive.open(locate(path), "predictions"))
-    _require_same_run(earlier, record, "give a run of this method and settings, made without --rescale")
+    if earlier.archive.location == target:
+        raise StoreError(f"{earlier} cannot be rescaled in place; choose a new folder")
+    if problem := difference(earlier.record, record):
+        raise StoreError(f"{earlier} {problem}; give a run of this method and settings, made without --rescale")
     if missing := [sky for sky in skies if sky not in earlier.skies()]:
         raise StoreError(f"{earlier} has no prediction of {missing[0]}; finish that run, or choose fewer skies")
     return earlier
 
 
-def _require_same_run(output: PredictionStore, record: RunRecord, remedy: str) -> None:
-    if output.record.identity != record.identity:
-        raise StoreError(f"{output} holds predictions for another dataset; {remedy}")
-    if output.record.method != record.method:
-        raise StoreError(f"{output} holds predictions of {output.record.method!r}, not of {record.method!r}; {remedy}")
+class _ChangedError(StoreError):
+    """A method no longer gives what it gave."""
 
 
 def _require_same_output(
     predictor: _Predictor, output: PredictionStore, kept: list[str], scheduler: str | None
 ) -> None:
-    """Edited code or new weights must not be mixed with, or mistaken for, an earlier run."""
+    """For what no digest sees, such as an upgraded library, or a file whose name the method works out."""
     dataset, name = predictor.dataset, predictor.method.name
     sky = next((sky for sky in kept if dataset.holds(sky)), None)
     if sky is None:
         raise StoreError(f"{output} holds only skies that {dataset} lacks; choose a new folder")
-    if predictor.earlier and sky not in predictor.earlier.skies():
-        predictor = replace(predictor, earlier=None)
     log.info("Repeating %s, to see that %s has not changed", sky, name)
     task = Task(partial(_repeats, predictor.for_sky(sky), output.for_sky(sky), sky))
     if not Job("Repeating", {sky: task}).run(scheduler)[sky]:
-        raise StoreError(
+        raise _ChangedError(
             f"{name} no longer gives the {sky} that {output} holds: it has changed, or is random and "
-            "not seeded. Choose a new folder, or delete that one"
+            "not seeded. Run it into a new folder, or pass --replace"
         )
 
 

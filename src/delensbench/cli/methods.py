@@ -36,11 +36,14 @@ def run(
     rescale_from: Annotated[
         str | None, Option(metavar="PREDICTIONS", help="As --rescale, but from an earlier run of this method.")
     ] = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Discard predictions that other code, weights or settings made.")
+    ] = False,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Run a method on the test and ood skies. Run again, it resumes."""
     chosen = options.parse_settings(settings) | ({} if rotations is None else {"rotations": rotations})
-    delensbench.run(method, store, predictions, splits, skies, chosen, rescale, scheduler, rescale_from)
+    delensbench.run(method, store, predictions, splits, skies, chosen, rescale, scheduler, rescale_from, replace)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from delensbench.datasets.layout import FIDUCIAL_UNIT, Layout, unit_name, unit_p
 from delensbench.datasets.recipe import LAYERS, SPLITS, Recipe, load_recipe
 from delensbench.datasets.skies import describe_sky, read_secret, seal_recipe, select_skies, sky_seed
 from delensbench.datasets.store import Store, StorePath
+from delensbench.datasets.theory import camb_version_for, require_camb_version
 from delensbench.datasets.units import make_alm, make_fiducial, make_maps, make_patches
 from delensbench.datasets.verification import find_bad_units
 from delensbench.errors import InputError, StoreError
@@ -19,7 +20,7 @@ from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, existi
 from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import format_size, locate
 
-_LIBRARIES = ("delensbench", "camb", "ducc0", "numpy")
+_LIBRARIES = ("delensbench", "ducc0", "numpy")
 _DISK_MARGIN = 20e6  # bytes, for the metadata and the manifest
 
 
@@ -42,12 +43,11 @@ def generate(
     recipe = seal_recipe(load_recipe(recipe), key)
     every_sky = recipe.all_skies()
     wanted = plan_units(recipe, select_skies(every_sky, splits, skies), layers or recipe.layers, rotations)
-    layout = Layout(
-        identity=recipe.identity,
-        recipe=recipe,
-        libraries={name: version(name) for name in _LIBRARIES},
-        skies={name: describe_sky(recipe, name, key) for name in every_sky},
-    )
+    infos = {name: describe_sky(recipe, name, key) for name in every_sky}
+    cosmologies = {recipe.fiducial, *(info.true_cosmology for info in infos.values())}
+    libraries = {name: version(name) for name in _LIBRARIES}
+    libraries["camb"] = camb_version_for(cosmologies, recipe.lmax_drawn)
+    layout = Layout(identity=recipe.identity, recipe=recipe, libraries=libraries, skies=infos)
     location = locate(store)
     new = Manifest(kind="dataset", header=layout.model_dump(mode="json"))
     require_room(same_dataset(existing_or_new(location, new), layout), wanted)
@@ -98,6 +98,10 @@ def same_dataset(archive: Archive, layout: Layout) -> Store:
         )
     if any(store.layout.is_sealed(split) != layout.is_sealed(split) for split in SPLITS):
         raise StoreError(f"{store}: a sealed release and its organiser's copy cannot share a folder")
+    if not any(unit_parts(unit)[0] for unit in archive.manifest.units):
+        # An attempt that finished no sky binds the store to no version of CAMB.
+        archive.manifest.header, archive.manifest.units = layout.model_dump(mode="json"), {}
+        return Store(archive)
     return store
 
 
@@ -142,9 +146,19 @@ def _fill(store: Store, wanted: list[str], scheduler: str | None, secret: bytes 
         return
     recipe = store.recipe
     tasks = _tasks(store, todo, secret)
+    if scheduler is None:  # a cluster's workers check their own CAMB
+        _require_spectra(store, todo)
     store.archive.begin(todo)
     Job("Generating", tasks, _memory_per_task(recipe, todo)).run(scheduler, store.archive.record)
     store.archive.record_metadata(store.zarr_groups())
+
+
+def _require_spectra(store: Store, todo: list[str]) -> None:
+    """Refuse before the store is marked unfinished."""
+    skies = [sky for sky, layer, _ in map(unit_parts, todo) if layer == "alm"]
+    if skies or FIDUCIAL_UNIT in todo:
+        cosmologies = {store.recipe.fiducial, *(store.layout.skies[sky].true_cosmology for sky in skies)}
+        require_camb_version(store.layout.libraries["camb"], cosmologies, store.recipe.lmax_drawn)
 
 
 def _tasks(store: Store, todo: list[str], secret: bytes | None) -> dict[str, Task]:

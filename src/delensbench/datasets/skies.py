@@ -10,11 +10,12 @@ import numpy as np
 
 from delensbench.choices import choose
 from delensbench.datasets.recipe import SPLITS, Recipe, Shift, load_recipe
+from delensbench.datasets.theory import theory_spectra
 from delensbench.errors import InputError
 from delensbench.settings import read_limited
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.simulation import Sky, simulate
-from delensbench.sky.spectra import Cosmology, theory_spectra
+from delensbench.sky.spectra import Cosmology
 
 SEALED_SPLITS = ("test", "ood")
 MIN_SECRET_BYTES = 32
@@ -25,6 +26,12 @@ class SkyInfo:
     instrument: Instrument
     cosmology: Cosmology | None  # None in a sealed release
     shift: str | None = None
+
+    @property
+    def true_cosmology(self) -> Cosmology:
+        """For code that only runs where the truth is known."""
+        assert self.cosmology is not None
+        return self.cosmology
 
 
 def split_of(sky: str) -> str:
@@ -137,5 +144,5 @@ def simulate_sky(recipe: Recipe | str | Path, seed: int = 0, cosmology: Cosmolog
         raise InputError(f"the seed must not be negative, got {seed}")
     name = f"fresh-{seed}"
     info = describe_sky(recipe, name)
-    spectra = theory_spectra(cosmology or info.cosmology or recipe.fiducial, recipe.lmax_drawn)
+    spectra = theory_spectra(cosmology or info.true_cosmology, recipe.lmax_drawn)
     return simulate(spectra, info.instrument, recipe.lmax, sky_seed(recipe, name, "fields"))

@@ -8,12 +8,13 @@ from delensbench.datasets.fingerprints import differences, fingerprint, shipped_
 from delensbench.datasets.layout import FIDUCIAL_UNIT, SOURCES, unit_name
 from delensbench.datasets.skies import index_of, split_of
 from delensbench.datasets.store import Store
+from delensbench.datasets.theory import spectra_of_version
 from delensbench.errors import StoreError
 from delensbench.sky.harmonics import map_variance, power_spectrum
 from delensbench.sky.healpix import alm_to_maps
 from delensbench.sky.rotations import rotated_patches
 from delensbench.sky.simulation import simulate
-from delensbench.sky.spectra import theory_spectra
+from delensbench.sky.spectra import Cosmology, Spectra
 from delensbench.sky.threads import thread_map
 from delensbench.storage.archive import FileRecord, Unit, write_file
 
@@ -30,23 +31,26 @@ def _write(store: Store, sky: str, name: str, values: np.ndarray, **position: in
     return write_file(store.archive.location, path, variable.encode(values))
 
 
+def _spectra(store: Store, cosmology: Cosmology) -> Spectra:
+    return spectra_of_version(store.layout.libraries["camb"], cosmology, store.recipe.lmax_drawn)
+
+
 def make_fiducial(store: Store) -> Units:
     variable = store.layout.fiducial
-    table = theory_spectra(store.recipe.fiducial, store.recipe.lmax_drawn).as_table()
+    table = _spectra(store, store.recipe.fiducial).as_table()
     return {FIDUCIAL_UNIT: Unit(files=write_file(store.archive.location, variable.file(), variable.encode(table)))}
 
 
 def make_alm(store: Store, name: str, seed: np.random.SeedSequence) -> Units:
     info = store.layout.skies[name]
-    assert info.cosmology is not None
-    spectra = theory_spectra(info.cosmology, store.recipe.lmax_drawn)
+    spectra = _spectra(store, info.true_cosmology)
     sky = simulate(spectra, info.instrument, store.recipe.lmax, seed)
     expected = shipped_fingerprints(store.identity).get(name)
     if expected and (wrong := differences(fingerprint(sky), expected)):
         raise StoreError(
-            f"{name} made here does not match the fingerprint of {store.recipe.name} in {', '.join(wrong)}: a "
-            "library has changed its spectra or random streams. Install the versions of camb and numpy "
-            "named in docs/dataset.md, or download the data"
+            f"{name} made here does not match the fingerprint of {store.recipe.name} in {', '.join(wrong)}. "
+            f"If {store} was begun by delensbench 0.1, generate into a new folder; otherwise please report it, "
+            "with your versions of ducc0 and numpy"
         )
     files = _write(store, name, "spectra", spectra.as_table())
     for variable, alm in vars(sky).items():

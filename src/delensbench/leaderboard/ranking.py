@@ -37,9 +37,14 @@ def paired_difference(a: Entry, b: Entry, column: Column, split: str) -> tuple[f
     return mean, error or 0.0
 
 
-def is_tie(a: Entry, b: Entry, column: Column, split: str) -> bool:
-    difference = paired_difference(a, b, column, split)
-    return difference is not None and abs(difference[0]) <= TIE_ERRORS * difference[1] + _ROUNDING
+def is_tie(rival: Entry, better: Entry, column: Column, split: str) -> bool:
+    """The margin is never more than the better entry's own errors allow, so a rival gains nothing by scatter."""
+    difference = paired_difference(rival, better, column, split)
+    own = better.evaluation.find(column.metric, column.field, split)
+    if difference is None or own is None:
+        return False
+    gap, paired_error = difference
+    return abs(gap) <= TIE_ERRORS * min(paired_error, own.error or 0.0) + _ROUNDING
 
 
 @dataclass
@@ -85,7 +90,9 @@ class Board:
             for split in self.splits:
                 for column in RANKING:
                     difference = paired_difference(entry, oracle, column, split)
-                    if difference and difference[0] < -difference[1] - _ROUNDING:
+                    own = oracle.evaluation.find(column.metric, column.field, split)
+                    # As in a tie, an entry's own scatter cannot hide that it is ahead.
+                    if difference and own and difference[0] < -min(difference[1], own.error or 0.0) - _ROUNDING:
                         found.append(
                             f"its {split} {column.label} is better than the oracle's, so truth may have leaked"
                         )

@@ -6,6 +6,7 @@ from math import isqrt
 import numpy as np
 
 from delensbench.errors import InputError
+from delensbench.sky.random import normals
 
 FIELDS = ("T", "E", "B")
 
@@ -97,7 +98,7 @@ def correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def white_alm(rng: np.random.Generator, count: int, lmax: int) -> np.ndarray:
     """`count` real Gaussian fields with C_ℓ = 1."""
-    alm = rng.standard_normal((count, 2 * alm_size(lmax)), np.float32).view(np.complex64)
+    alm = normals(rng, 2 * count * alm_size(lmax)).view(np.complex64).reshape(count, -1)
     alm[:, : lmax + 1].imag = 0
     alm[:, lmax + 1 :] *= np.float32(np.sqrt(0.5))
     return alm

@@ -1,32 +1,10 @@
-"""Theory spectra from CAMB, and Gaussian skies drawn from them."""
+"""Theory spectra, and Gaussian skies drawn from them."""
 
-import threading
 from dataclasses import dataclass, fields
-from functools import lru_cache
 
 import numpy as np
 
-from delensbench.errors import InputError
 from delensbench.sky.harmonics import filter_alm, safe_divide, white_alm
-from delensbench.sky.threads import pooled_thread_count
-
-# Stated in full, so that a change of CAMB's defaults cannot change the data.
-CAMB_ACCURACY = {
-    "AccuratePolarization": True,
-    "AccurateBB": False,
-    "AccurateReionization": True,
-    "neutrino_q_boost": 1.0,
-} | {
-    f"{name}Boost": 1.0
-    for name in (
-        *("Accuracy", "lSample", "lAccuracy", "TimeStep", "BackgroundTimeStep", "TimeSwitch", "IntTol"),
-        *("SourcekAccuracy", "IntkAccuracy", "Transferk", "NonFlatIntAccuracy", "BessInt", "Lensing"),
-        *("NonlinSource", "Bessel", "Limber", "SourceLimber", "Kmax"),
-    )
-}
-# CAMB's lensed spectra need power up to here, whatever the band limit.
-_LOWEST_CAMB_LMAX = 2500
-_camb_lock = threading.Lock()  # its Fortran keeps global state
 
 
 @dataclass(frozen=True)
@@ -60,6 +38,10 @@ class Spectra:
     def lensing_bb(self) -> np.ndarray:
         return self.lensed[2] - self.unlensed[2]
 
+    def up_to(self, lmax: int) -> "Spectra":
+        """A copy, cut at `lmax`."""
+        return Spectra.from_table(self.as_table()[:, : lmax + 1])
+
     def as_table(self) -> np.ndarray:
         """All spectra as one array, in the order of SPECTRUM_NAMES."""
         return np.concatenate([getattr(self, field.name) for field in fields(self)])
@@ -74,48 +56,6 @@ SPECTRUM_NAMES = (
     *(f"{kind}_{pair}" for kind in ("unlensed", "lensed") for pair in _PAIRS),
     *("PP", "PT", "PE"),
 )
-
-
-def theory_spectra(cosmology: Cosmology, lmax: int) -> Spectra:
-    """CAMB's spectra up to `lmax`."""
-    with _camb_lock:
-        table = _run_camb(cosmology, max(lmax, _LOWEST_CAMB_LMAX))
-    return Spectra.from_table(table[:, : lmax + 1].copy())
-
-
-@lru_cache(maxsize=128)
-def _run_camb(cosmology: Cosmology, lmax: int) -> np.ndarray:
-    import camb  # slow to import, and most commands read their spectra from the store
-
-    camb.config.ThreadNum = pooled_thread_count()
-    try:
-        parameters = camb.set_params(
-            **{name: getattr(cosmology, name) for name in ("As", "ns", "r", "w", "H0", "ombh2", "omch2", "tau")},
-            Alens=cosmology.lensing_amplitude,
-            mnu=0.06,
-            WantTensors=cosmology.r > 0,
-            halofit_version="mead2020",
-            lmax=lmax,
-            lens_potential_accuracy=4,
-            lens_output_margin=200,
-            max_l_tensor=lmax,
-            max_eta_k_tensor=2.0 * lmax,
-        )
-        for name, value in CAMB_ACCURACY.items():
-            setattr(parameters.Accuracy, name, value)
-        results = camb.get_results(parameters)
-    except (camb.CAMBError, camb.CAMBValueError) as error:
-        raise InputError(f"CAMB cannot compute {cosmology}: {error}") from error
-    options = {"lmax": lmax, "CMB_unit": "muK", "raw_cl": True}
-    columns = [
-        results.get_unlensed_total_cls(**options),
-        # The last bits of CAMB's lensing sums depend on its thread count.
-        results.get_total_cls(**options).astype(np.float32),
-        results.get_lens_potential_cls(**options),
-    ]
-    table = np.concatenate(columns, axis=1).T
-    table[:, :2] = 0
-    return table
 
 
 def draw_unlensed(spectra: Spectra, lmax: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ from delensbench.benchmark.method import Observation, Prediction
 from delensbench.benchmark.plausibility import UNIT_FACTOR
 from delensbench.benchmark.running import predict
 from delensbench.datasets.recipe import MAX_NSIDE, InstrumentSettings, default_lmax_drawn
+from delensbench.datasets.theory import theory_spectra
 from delensbench.errors import InputError
 from delensbench.formats.fits import read_fits
 from delensbench.formats.fits_writing import write_fits
@@ -20,8 +21,8 @@ from delensbench.settings import validate
 from delensbench.sky.harmonics import FIELDS, alm_size, degrees, map_variance, power_spectrum
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
 from delensbench.sky.instrument import Instrument
-from delensbench.sky.spectra import Cosmology, theory_spectra
-from delensbench.workflows.run import MethodChoice, resolve_method
+from delensbench.sky.spectra import Cosmology
+from delensbench.workflows.run import MethodChoice, resolved_method
 
 _DEFAULT_LMAX = 3000
 _MIN_NSIDE = 16
@@ -58,7 +59,7 @@ def delens(
     for path in (out, phi_out):
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists; choose another name, or pass --overwrite")
-    chosen, instrument = resolve_method(method, settings), _instrument(beam, noise)
+    chosen, instrument = resolved_method(method, settings), _instrument(beam, noise)
     if chosen.role == "oracle":
         raise InputError("the oracle needs the true φ, which only a simulation has")
     try:

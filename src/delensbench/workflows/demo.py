@@ -18,6 +18,6 @@ def demo(out: str | Path = "delensbench-demo") -> Board:
     generate("demo", store)
     for method in METHODS:
         predictions = folder / "predictions" / f"{method}.zarr"
-        run(method, store, predictions)
+        run(method, store, predictions, replace=True)
         submit(store, predictions, method, folder / "entries", replace=True)
     return build_leaderboard(folder / "entries", folder / "site")[0]

@@ -1,18 +1,17 @@
-"""`train`: every network of a config, into one folder that `run` can use."""
+"""Training every network of a config, into one folder that `run` can use."""
 
 import math
 import shutil
 from pathlib import Path
-from typing import Any
 
 from delensbench.baselines.unetpp import backend
-from delensbench.baselines.unetpp.config import Config, TrainingRecord, load_config
+from delensbench.baselines.unetpp.config import Config, TrainingRecord
 from delensbench.baselines.unetpp.examples import Examples
 from delensbench.baselines.unetpp.inference import build_network
 from delensbench.baselines.unetpp.network import trained_heads
 from delensbench.baselines.unetpp.trainer import Trainer, compile_model, fit_batches, snapshot
 from delensbench.baselines.unetpp.weights import RECORD, load_record, save_record
-from delensbench.datasets.store import Store, StorePath
+from delensbench.datasets.store import Store
 from delensbench.errors import InputError, StoreError
 from delensbench.log import log
 from delensbench.storage.archive import own_names
@@ -25,11 +24,7 @@ _FEATURES = "features"
 _RESUMABLE = {"epochs", "minutes", "validation_minutes", "xla"}
 
 
-def train(
-    config: Config | str | Path, store: StorePath, run_dir: str | Path, settings: dict[str, Any] | None = None
-) -> TrainingRecord:
-    """Train on all visible GPUs, or else the CPU. Run again, it resumes. `settings` override the config's."""
-    config, dataset, folder = load_config(config, settings), Store.open(store), Path(run_dir).resolve()
+def train_networks(config: Config, dataset: Store, folder: Path) -> TrainingRecord:
     devices = backend.devices()
     if config.batch_size % len(devices):
         raise InputError(f"batch_size {config.batch_size} does not divide among {len(devices)} devices")
