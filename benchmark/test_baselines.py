@@ -7,8 +7,8 @@ from delensbench.baselines.delensalot import reconstruct, require_delensalot
 from delensbench.baselines.iterative import Posterior, descend
 from delensbench.baselines.model import Model
 from delensbench.baselines.wiener import subtract_template
+from delensbench.benchmark.b_metrics import score_delensing
 from delensbench.benchmark.evaluation import load_truth
-from delensbench.benchmark.metrics import score_delensing
 from delensbench.benchmark.running import observe
 from delensbench.benchmark.sources import open_predictions
 

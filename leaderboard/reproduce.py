@@ -25,9 +25,8 @@ def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Pa
         described = described.model_copy(update={"training_data": training_data, "hardware": hardware()})
         settings = settings | {"weights": str(weights)}
     earlier = runs / f"{plan['rescale_from']}.zarr" if "rescale_from" in plan else None
-    delensbench.run(
-        method, store, runs / f"{card}.zarr", board["splits"], settings=settings, rescale_from=earlier, replace=True
-    )
+    predictions = runs / f"{card}.zarr"
+    delensbench.run(method, store, predictions, board["splits"], settings=settings, rescale_from=earlier, replace=True)
     delensbench.submit(store, predictions, described, folder / "entries", replace=True)
 
 

@@ -16,7 +16,8 @@ from delensbench.baselines.qe import oracle, qe
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.baselines.wiener import WienerSolver
 from delensbench.benchmark.method import Observation
-from delensbench.benchmark.metrics import Truth, score_sky
+from delensbench.benchmark.metrics import score_sky
+from delensbench.benchmark.truth import Truth
 from delensbench.datasets.theory import theory_spectra
 from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.instrument import Instrument

@@ -16,7 +16,7 @@ def wiener(observation: Observation) -> np.ndarray:
     """Each field's isotropic Wiener filter, which counts the power that lensing adds as noise."""
     band = slice(observation.lmax + 1)
     spectra, beam = observation.spectra, observation.beam
-    total = spectra.lensed[:3, band] * beam**2 + observation.noise
+    total = (spectra.lensed[:3, band] + observation.foregrounds) * beam**2 + observation.noise
     return filter_alm(observation.alm, safe_divide(spectra.unlensed[:3, band] * beam, total))
 
 

@@ -1,5 +1,6 @@
 """The data model of the physics baselines: data = lensing(unlensed T and E) + noise, with the beam divided out."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,16 +10,20 @@ from delensbench.baselines.controls import wiener
 from delensbench.benchmark.method import Observation
 from delensbench.errors import InputError
 from delensbench.sky.couplings import covariance, invert, scattered_power
+from delensbench.sky.footprint import Footprint
 from delensbench.sky.grids import Grid, gauss_grid
-from delensbench.sky.harmonics import filter_alm, per_coefficient, resize_alm, safe_divide
+from delensbench.sky.harmonics import per_coefficient, resize_alm
+from delensbench.sky.simulation import B_LMIN
+from delensbench.sky.survey import smooth_step
 
-# B below this is what the benchmark scores. Fitting φ to it would remove primordial B with the lensing.
-B_LMIN = 200
 ESTIMATORS = {"joint": (1, 1, 1), "temperature": (1, 0, 0), "polarization": (0, 1, 1)}
 _LOWEST_SIGNAL_TO_NOISE = 0.15  # in power; fainter multipoles add cost and no information
 _PHI_LMAX = 2000
 _MODEL_ERROR = 1e-4  # of the signal's power: single precision cannot fit the data more closely
-_NOISE_FLOOR = 0.02  # of the signal's power: it bounds the Wiener solver's condition number, and so its steps
+NOISE_FLOOR = 0.02  # of the signal's power
+_EDGE_FLOOR = 0.2  # more, at the band limit
+_EDGE_SHARPNESS = 10  # that extra fades within a tenth of the limit
+_MARGIN = 20  # how far the rings reach beyond a footprint, in radians times the band limit
 
 
 class BandLimits(NamedTuple):
@@ -41,11 +46,11 @@ class BandLimits(NamedTuple):
 
 
 class Isotropic:
-    """Multiplies T, E and B alm, or T and E alone, by a (3, 3, ℓ) matrix."""
+    """Multiplies T, E and B alm, or T and E alone, by a (3, 3, ℓ) matrix that does not mix B with the others."""
 
     def __init__(self, matrix: np.ndarray, lmax: int) -> None:
         self._diagonal = per_coefficient(np.einsum("iil->il", matrix), lmax)
-        self._cross = per_coefficient(matrix[0, 1], lmax)
+        self._cross = per_coefficient(matrix[[0, 1], [1, 0]], lmax)
 
     def __call__(self, alm: np.ndarray) -> np.ndarray:
         result = alm * self._diagonal[: len(alm)]
@@ -57,7 +62,9 @@ class Model:
     def __init__(self, observation: Observation) -> None:
         self.observation = observation
         self.spectra = spectra = observation.spectra
-        noise = observation.instrument.deconvolved_noise(observation.lmax)
+        self.typical_hits = observation.footprint.typical_hits
+        self.instrument_noise = observation.instrument.deconvolved_noise(observation.lmax) / self.typical_hits
+        noise = self.instrument_noise + observation.foregrounds
         useful = spectra.lensed[:2, : observation.lmax + 1] > _LOWEST_SIGNAL_TO_NOISE * noise[:2]
         self.fitted = BandLimits(*(int(np.flatnonzero(row).max(initial=32)) for row in useful))
         # Where the band limit cuts a signal that is still strong, much of what is seen came from above it.
@@ -65,7 +72,6 @@ class Model:
         self.unlensed = BandLimits(*(min(limit, spectra.lmax) for limit in widened))
         self.lmax, self.unlensed_lmax = max(self.fitted), max(self.unlensed)
         self.phi_lmax = min(self.unlensed_lmax, _PHI_LMAX)
-        self.data = filter_alm(resize_alm(observation.alm, self.lmax), 1 / observation.beam)
         self.noise = noise[:, : self.lmax + 1] + _MODEL_ERROR * spectra.lensed[:3, : self.lmax + 1]
         self.phi_power = spectra.potential[0, : self.phi_lmax + 1]
 
@@ -85,6 +91,11 @@ class Model:
         """The covariance of the unlensed fields that are fitted."""
         return self.signal(self.spectra.unlensed, self.unlensed)
 
+    @cached_property
+    def without_b(self) -> np.ndarray:
+        """The unlensed spectra of the fields that are fitted."""
+        return self.spectra.unlensed * np.array([[1], [1], [0], [1]])
+
     def used(self, estimator: str = "joint") -> np.ndarray:
         """Which fields and multipoles enter the fit, (3, ℓ)."""
         if estimator not in ESTIMATORS:
@@ -98,24 +109,41 @@ class Model:
         total = covariance(*spectra[:, : self.lmax + 1]) + np.eye(3)[:, :, None] * noise
         return invert(total, self.used(estimator))
 
-    def effective_noise(self, phi_lmax: int) -> np.ndarray:
-        """Noise, plus the power that lensing brings from T, E and φ beyond the fit's band limits, and a floor."""
-        spectra = self.spectra
-        drawn = self.signal(spectra.unlensed, BandLimits(spectra.lmax, spectra.lmax))
-        everything = scattered_power(drawn, spectra.potential[0], self.lmax)
-        modelled = scattered_power(self.unlensed_signal, spectra.potential[0, : phi_lmax + 1], self.lmax)
-        noise = self.noise + np.maximum(everything - modelled, 0)
-        noise[:2] += _NOISE_FLOOR * spectra.lensed[:2, : self.lmax + 1]
-        noise[2] += spectra.unlensed[2, : self.lmax + 1]
-        return noise
+    @cached_property
+    def floor(self) -> np.ndarray:
+        """Noise that the data do not have, (3, ℓ). It bounds the solver's condition number, and so its steps."""
+        # Lensing moves the band limit from place to place, which no isotropic preconditioner follows.
+        near_edge = np.exp(-((_EDGE_SHARPNESS * (1 - np.arange(self.lmax + 1) / np.array(self.fitted)[:, None])) ** 2))
+        fraction = NOISE_FLOOR + _EDGE_FLOOR * near_edge
+        return np.pad(fraction * self.spectra.lensed[:2, : self.lmax + 1], ((0, 1), (0, 0)))
 
-    def without_floor(self, unlensed: np.ndarray) -> np.ndarray:
-        """T and E at the observation's band limit, given back the amplitude that the floor took."""
-        lmax = self.observation.lmax
-        power = self.spectra.lensed[:2, : lmax + 1]
-        total = power + self.observation.instrument.deconvolved_noise(lmax)[:2]
-        return filter_alm(resize_alm(unlensed, lmax), 1 + _NOISE_FLOOR * safe_divide(power, total))
+    @cached_property
+    def _all_scattered(self) -> np.ndarray:
+        drawn = self.signal(self.spectra.unlensed, BandLimits(self.spectra.lmax, self.spectra.lmax))
+        return scattered_power(drawn, self.spectra.potential[0], self.lmax)
+
+    def effective_noise(self, known_phi: np.ndarray) -> np.ndarray:
+        """All that a fit leaves unmodelled, (3, ℓ), if the φ that it is given has the spectrum `known_phi`."""
+        whole_band = self.spectra.potential[0, : len(known_phi)]
+        modelled = scattered_power(self.unlensed_signal, whole_band, self.lmax)
+        # Within its band, an error in φ mostly moves T and E about, and so is not noise to them. It does make B.
+        modelled[2] = scattered_power(self.unlensed_signal, known_phi, self.lmax)[2]
+        noise = self.noise + self.floor + np.maximum(self._all_scattered - modelled, 0)
+        noise[2] += self.spectra.unlensed[2, : self.lmax + 1]
+        return noise
 
     @cached_property
     def grid(self) -> Grid:
-        return gauss_grid(self.unlensed_lmax + 32)
+        return self.covering(gauss_grid(self.unlensed_lmax + 32))
+
+    def covering(self, grid: Grid) -> Grid:
+        """The rings that the data depend on. The outermost fade, or their edge would ring into the footprint."""
+        footprint = self.observation.footprint
+        if not isinstance(footprint, Footprint):
+            return grid
+        (north, south), margin = footprint.colatitudes, _MARGIN / min(self.fitted)
+        band = grid.between(north - 1.5 * margin, south + 1.5 * margin)
+        if band.is_whole:
+            return band
+        beyond = np.maximum(north - band.rings["theta"], band.rings["theta"] - south)
+        return replace(band, weights=band.weights * smooth_step(1.5 - beyond / margin))

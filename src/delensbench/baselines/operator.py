@@ -3,6 +3,7 @@
 import numpy as np
 
 from delensbench.baselines.model import BandLimits, Model
+from delensbench.sky.grids import as_components
 from delensbench.sky.harmonics import resize_alm
 from delensbench.sky.lensing import Lensing
 
@@ -28,9 +29,23 @@ class LensingOperator:
 
     def undo(self, lensed: np.ndarray) -> np.ndarray:
         """Nearly the unlensed T and E of a filtered sky, since lensing is nearly orthogonal. B is too noisy to help."""
-        return self.adjoint(lensed * np.array([[1], [1], [0]], np.float32))
+        return self.adjoint(np.pad(lensed[:2], ((0, 1), (0, 0))))
 
     def template(self, unlensed: np.ndarray, lmax: int) -> np.ndarray:
-        """The B of `apply` alone, up to `lmax`."""
+        """The B that lensing makes of E, up to `lmax`."""
         _, e = self._unlensed.split(unlensed)
-        return resize_alm(self._lensing.forward(e, 2, self._fitted.polarization)[1], lmax)
+        grid = self._lensing.grid
+        lensed = self.sample(e, 2)
+        if not grid.is_whole:
+            lensed -= grid.sample(e, 2)  # E has no B, until the grid's edge cuts it
+        return resize_alm(grid.analyse(as_components(lensed), 2, self._fitted.polarization)[1], lmax)
+
+
+class NoLensing:
+    """The operator for φ = 0, at the band limits of the fit."""
+
+    def apply(self, unlensed: np.ndarray) -> np.ndarray:
+        return np.pad(unlensed, ((0, 1), (0, 0)))
+
+    def adjoint(self, lensed: np.ndarray) -> np.ndarray:
+        return lensed[:2]

@@ -2,28 +2,30 @@
 
 import numpy as np
 
+from delensbench.baselines.delensing import as_prediction, delens_given, fit_given, template_prediction
 from delensbench.baselines.model import Model
 from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.quadratic import estimate_phi
-from delensbench.baselines.wiener import delens_given, subtract_template
 from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import resize_alm
 
 
 def qe(observation: Observation, estimator: str = "joint", solve: bool = True) -> Prediction:
-    """`estimator` is joint, temperature or polarization. Without `solve` it gives just φ and B, and is much quicker."""
+    """`estimator` is joint, temperature or polarization. Without `solve` it gives no T or E, and is much quicker."""
     if not isinstance(solve, bool):
         raise InputError(f"solve must be true or false, not {solve!r}")
     model, lmax = Model(observation), observation.lmax
-    phi = estimate_phi(model, estimator).wiener
+    estimate = estimate_phi(model, estimator)
+    phi = estimate.wiener
+    # An estimator of some fields has not filtered the others.
+    lensed = estimate.lensed if estimator == "joint" else model.plain_wiener
     if solve:
-        return delens_given(model, phi)
+        return as_prediction(model, fit_given(model, phi, lensed, is_lensed=True).fields_and_template(), phi)
     lensing = LensingOperator(model, phi, model.fitted)
-    template = lensing.template(lensing.undo(model.plain_wiener), lmax)
-    return {"B": subtract_template(model, template), "phi": resize_alm(phi, lmax)}
+    return template_prediction(model, lensing.template(lensing.undo(lensed), lmax)) | {"phi": resize_alm(phi, lmax)}
 
 
 def oracle(observation: Observation, phi: np.ndarray) -> Prediction:
     """The ceiling for R and A_lens."""
-    return delens_given(Model(observation), phi)
+    return delens_given(observation, phi)

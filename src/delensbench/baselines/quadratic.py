@@ -5,24 +5,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delensbench.baselines.model import Isotropic, Model
+from delensbench.baselines.local_response import Response, make_response
+from delensbench.baselines.model import NOISE_FLOOR, Isotropic, Model
+from delensbench.baselines.operator import NoLensing
+from delensbench.baselines.weighting import EvenWeighting
+from delensbench.baselines.wiener import WienerSolver
 from delensbench.sky.couplings import response
+from delensbench.sky.footprint import Footprint
 from delensbench.sky.grids import Grid, as_components, gauss_grid
 from delensbench.sky.harmonics import alm_lmax, filter_alm
 from delensbench.sky.lensing import deflection_alm
 
+Sampler = Callable[[np.ndarray, int], np.ndarray]  # of alm and a spin
+_SOLVER_TOLERANCE = 5e-2
+
 
 def likelihood_gradient(
-    filtered: tuple[np.ndarray, np.ndarray],
-    fields: tuple[np.ndarray, np.ndarray],
-    grid: Grid,
-    sample: Callable[[np.ndarray, int], np.ndarray],
-    lmax: int,
+    filtered: Callable[[int], np.ndarray], fields: tuple[np.ndarray, np.ndarray], grid: Grid, sample: Sampler, lmax: int
 ) -> np.ndarray:
     """The derivative in φ of ∫ filtered · lensed fields.
 
-    `filtered` are inverse-variance-filtered T and (E, B); `fields` are Wiener-filtered T and E. `sample`
-    evaluates a field on the grid: in place for the quadratic estimator, deflected when iterating.
+    `filtered` gives the inverse-variance-filtered T (for 0) or Q + iU (for 1) on the grid. `fields` are the
+    Wiener-filtered T and E. `sample` evaluates a field on the grid: in place for the quadratic estimator, and
+    deflected when iterating.
     """
     ell = np.arange(max(map(alm_lmax, fields)) + 1)
 
@@ -30,10 +35,10 @@ def likelihood_gradient(
         return sample(filter_alm(fields[field], np.sqrt(np.maximum(squared_factor, 0))), spin)
 
     total = np.zeros(grid.size, np.complex64)
-    if filtered[0].any():
-        total += derivative(0, 1, ell * (ell + 1)) * grid.sample(filtered[0], 0)
-    if filtered[1].any():
-        polarization = grid.sample(filtered[1] / 2, 2)
+    if fields[0].any():
+        total += derivative(0, 1, ell * (ell + 1)) * filtered(0)
+    if fields[1].any():
+        polarization = filtered(1) / 2
         total += derivative(1, 1, (ell + 2) * (ell - 1)).conj() * polarization
         total -= derivative(1, 3, (ell - 2) * (ell + 3)) * polarization.conj()
     return deflection_alm(grid.analyse(as_components(total), 1, lmax, gradient_only=True)[0])
@@ -41,26 +46,43 @@ def likelihood_gradient(
 
 @dataclass(frozen=True, eq=False)
 class PhiEstimate:
-    gradient: np.ndarray  # its mean is response × φ
-    response: np.ndarray  # by L; the inverse of the noise N⁰
+    wiener: np.ndarray  # φ, Wiener-filtered
+    gradient: np.ndarray  # on a full sky, its mean is response × φ
+    response: np.ndarray  # by L, at the typical depth; the inverse of the noise N⁰
     prior: np.ndarray  # C_L^φφ
+    lensed: np.ndarray  # the Wiener-filtered T and E that it was made from
+    local: Response  # how the response varies over the sky
 
     @property
     def error_power(self) -> np.ndarray:
-        """The spectrum of the true φ minus `wiener`."""
+        """The spectrum of the true φ minus `wiener`, at the typical depth."""
         return self.prior / (1 + self.prior * self.response)
-
-    @property
-    def wiener(self) -> np.ndarray:
-        return filter_alm(self.gradient, self.error_power)
 
 
 def estimate_phi(model: Model, estimator: str = "joint") -> PhiEstimate:
     """T, E and B are filtered jointly, so the result is the minimum-variance combination."""
     inverse = model.inverse(model.spectra.lensed, model.noise, estimator)
     signal = model.signal(model.spectra.lensed, model.fitted)
-    filtered = Isotropic(inverse, model.lmax)(model.data)
+    filtered = Isotropic(inverse, model.lmax)(EvenWeighting(model).data)
     fields = Isotropic(signal, model.lmax)(filtered[:2])
-    grid, split = gauss_grid(model.lmax + model.phi_lmax // 2 + 2), model.fitted.split
-    gradient = likelihood_gradient(split(filtered), split(fields), grid, grid.sample, model.phi_lmax)
-    return PhiEstimate(gradient, response(inverse, signal, model.phi_lmax), model.phi_power)
+    if isinstance(model.observation.footprint, Footprint):
+        filtered, fields = _filter_cut_sky(model, estimator, fields)
+    grid = model.covering(gauss_grid(model.lmax + model.phi_lmax // 2 + 2))
+    parts = model.fitted.split(filtered)
+    gradient = likelihood_gradient(
+        lambda part: grid.sample(parts[part], 2 * part), model.fitted.split(fields), grid, grid.sample, model.phi_lmax
+    )
+    isotropic, local = response(inverse, signal, model.phi_lmax), make_response(model, estimator)
+    wiener = local.wiener(gradient, isotropic, model.phi_power)
+    return PhiEstimate(wiener, gradient, isotropic, model.phi_power, fields, local)
+
+
+def _filter_cut_sky(model: Model, estimator: str, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse-variance-filtered T, E and B, and the Wiener-filtered T and E, with the holes filled."""
+    lensed = model.spectra.lensed[:3, : model.lmax + 1]
+    noise = model.noise + lensed * np.array([[NOISE_FLOOR], [NOISE_FLOOR], [1]])
+    solver = WienerSolver(model, noise, estimator, lensed=True)
+    solution = solver.solve(NoLensing(), start, _SOLVER_TOLERANCE)
+    # At the solution C⁻¹ s equals the filtered T and E. It gets there in a few steps, and they do not.
+    filtered = np.concatenate([solver.inverse_signal(solution.unlensed), solution.filtered[2:]])
+    return filtered, solution.unlensed

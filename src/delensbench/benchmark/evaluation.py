@@ -8,10 +8,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from delensbench.benchmark.metrics import EVALUATOR_VERSION, SkyScores, Truth, bin_centres, score_sky
+from delensbench.benchmark.metrics import EVALUATOR_VERSION, bin_centres, score_sky
 from delensbench.benchmark.running import scored_skies
 from delensbench.benchmark.scores import Absent, Score, Summary, Word, summarize
 from delensbench.benchmark.sources import Source, checksum, open_predictions
+from delensbench.benchmark.truth import SkyScores, Truth
 from delensbench.choices import Names, SkyChoice
 from delensbench.datasets.recipe import Recipe
 from delensbench.datasets.skies import split_of

@@ -11,6 +11,8 @@ import numpy as np
 
 from delensbench.choices import choose
 from delensbench.errors import InputError, MethodError
+from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
+from delensbench.sky.foregrounds import Foregrounds
 from delensbench.sky.harmonics import FIELDS, alm_lmax
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
 from delensbench.sky.instrument import Instrument
@@ -29,11 +31,14 @@ Role = Literal["method", "control", "oracle"]
 class Observation:
     """All that a method may know of a sky. Maps are NESTED, in μK, and still smoothed by the beam."""
 
-    alm: np.ndarray  # T, E and B, (3, lm)
+    alm: np.ndarray  # T, E and B, (3, lm); on a cut sky, of the data times a smooth taper
     nside: int
     instrument: Instrument
     spectra: Spectra  # of the fiducial cosmology, not of this sky's
     rotations: tuple[Rotation, ...] = ROTATIONS
+    footprint: Coverage = FULL_SKY
+    pixels: np.ndarray | None = None  # T, Q and U at the footprint's cells
+    foreground_model: Foregrounds | None = None  # the fiducial one
 
     @property
     def lmax(self) -> int:
@@ -46,8 +51,22 @@ class Observation:
 
     @cached_property
     def tqu(self) -> np.ndarray:
-        """T, Q and U in the COSMO convention, (3, pixel)."""
+        """T, Q and U in the COSMO convention, (3, pixel). They have no taper, and are 0 where unobserved."""
+        if isinstance(self.footprint, Footprint) and self.pixels is not None:
+            return self.footprint.as_maps(self.pixels)
         return alm_to_tqu(self.alm, self.nside)
+
+    @cached_property
+    def hits(self) -> np.ndarray:
+        """A map (pixel) that the noise's variance is divided by: 0 where unobserved, and all 1 on a full sky."""
+        if isinstance(self.footprint, Footprint):
+            return self.footprint.as_maps(self.footprint.hits)
+        return np.ones(12 * self.nside**2, np.float32)
+
+    @property
+    def foregrounds(self) -> np.ndarray:
+        """Their fiducial TT, EE and BB spectra without the beam, (3, ℓ)."""
+        return self.foreground_model.spectra(self.lmax) if self.foreground_model else np.zeros((3, self.lmax + 1))
 
     @property
     def beam(self) -> np.ndarray:
@@ -56,7 +75,7 @@ class Observation:
 
     @property
     def noise(self) -> np.ndarray:
-        """The noise spectra of `alm`, (3, ℓ)."""
+        """The noise spectra of T, E and B where hits = 1, (3, ℓ)."""
         return self.instrument.noise(self.lmax)
 
     def first_rotations(self, count: int) -> tuple[Rotation, ...]:

@@ -10,6 +10,8 @@ from itertools import product
 import ducc0
 import numpy as np
 
+from delensbench.sky.harmonics import map_variance
+
 # T, −(E + iB)/√2 and −(E − iB)/√2 have spins 0, 2 and −2, and D does not mix them.
 _SPINS = (0, 2, -2)
 _TO_SPIN = np.array([[2**0.5, 0, 0], [0, -1, -1j], [0, -1, 1j]]) / 2**0.5
@@ -144,3 +146,10 @@ def scattered_power(signal: np.ndarray, phi_power: np.ndarray, lmax: int) -> np.
         spectra.append(wigner.spectrum(total, s, t, lmax))
     tt, plus, minus = spectra
     return np.maximum([tt, plus + minus, plus - minus], 0)
+
+
+def spread_by_mask(spectrum: np.ndarray, mask_power: np.ndarray) -> np.ndarray:
+    """The spectrum of a scalar field times a mask, over the mask's mean square (Hivon et al. 2002)."""
+    wigner = _Wigner(2 * len(spectrum) + len(mask_power))
+    mask = wigner.correlation(mask_power, 0, 0) / map_variance(mask_power)
+    return wigner.spectrum(mask * wigner.correlation(spectrum, 0, 0), 0, 0, len(spectrum) - 1)

@@ -24,7 +24,7 @@ def map_nside(pixel_count: int) -> int:
 def healpix_grid(nside: int) -> Grid:
     """The RING-ordered grid."""
     rings = ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
-    return Grid(rings, np.full(4 * nside - 1, np.pi / (3 * nside**2)))
+    return Grid(rings, np.full(4 * nside - 1, np.pi / (3 * nside**2)), 2 * nside)
 
 
 @lru_cache(maxsize=2)

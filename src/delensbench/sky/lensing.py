@@ -1,22 +1,28 @@
 """The curved-sky lensing operator and its adjoint, shared by the generator and the baselines."""
 
-from typing import Any
-
 import ducc0
 import numpy as np
 
 from delensbench.sky.grids import Grid, as_components
 from delensbench.sky.harmonics import alm_lmax, filter_alm
-from delensbench.sky.threads import thread_count, thread_map
+from delensbench.sky.interpolation import BandPoints, SpherePoints
+from delensbench.sky.threads import thread_map
 
 _RINGS_AT_ONCE = 16
-_OVERSAMPLING = {1e-5: 1.6, 1e-4: 1.35}  # by the accuracies on offer: near the least that reaches each
 
 
 def deflection_alm(phi: np.ndarray) -> np.ndarray:
     """The gradient-mode coefficients √(L(L+1))·φ of the deflection field."""
     ell = np.arange(alm_lmax(phi) + 1)
     return filter_alm(phi, np.sqrt(ell * (ell + 1)))
+
+
+def area_ratio(phi: np.ndarray, grid: Grid) -> np.ndarray:
+    """The unlensed area that each pixel shows, over its own: (1 − κ)² − |γ|²."""
+    ell = np.arange(alm_lmax(phi) + 1.0)
+    convergence = grid.sample(filter_alm(phi, ell * (ell + 1) / 2)[None], 0)
+    shear = grid.sample(filter_alm(phi, np.sqrt(np.abs((ell - 1) * ell * (ell + 1) * (ell + 2))) / 2)[None], 2)
+    return (1 - convergence) ** 2 - np.abs(shear) ** 2
 
 
 def _deflect(grid: Grid, deflection: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -45,18 +51,18 @@ class Lensing:
     """
 
     def __init__(self, phi: np.ndarray, grid: Grid, accuracy: float = 1e-5) -> None:
+        """A grid of only some rings takes fields with a band limit below that of its whole grid."""
         self.grid = grid
-        self.accuracy = accuracy
-        self._positions, self._basis_rotation = _deflect(grid, grid.synthesize(deflection_alm(phi)[None], 1))
+        positions, self._basis_rotation = _deflect(grid, grid.synthesize(deflection_alm(phi)[None], 1))
+        self._points = (
+            SpherePoints(positions, accuracy) if grid.is_whole else BandPoints(positions, accuracy, grid.band_limit)
+        )
 
     def sample(self, alm: np.ndarray, spin: int) -> np.ndarray:
         """The deflected field on the grid: real at spin 0, otherwise complex and in the grid's basis."""
-        options = self._options(spin, alm_lmax(alm), gradient_only=len(alm) == 1)
-        if spin == 0:
-            return ducc0.sht.synthesis_general(alm=alm, **options)[0]
-        values = np.empty(self.grid.size, np.complex64)
-        ducc0.sht.synthesis_general(alm=alm, map=as_components(values), **options)
-        ducc0.misc.lensing_rotate(values, self._basis_rotation, spin)  # threaded, its rounding varies
+        values = self._points.evaluate(alm, spin)
+        if spin:
+            ducc0.misc.lensing_rotate(values, self._basis_rotation, spin)  # threaded, its rounding varies
         return values
 
     def forward(self, alm: np.ndarray, spin: int, lmax: int) -> np.ndarray:
@@ -72,18 +78,4 @@ class Lensing:
         values = self.grid.sample(alm, spin, weighted=True)
         if spin:
             ducc0.misc.lensing_rotate(values, self._basis_rotation, -spin)
-        options = self._options(spin, lmax, gradient_only)
-        return ducc0.sht.adjoint_synthesis_general(map=as_components(values), **options)
-
-    def _options(self, spin: int, lmax: int, gradient_only: bool) -> dict[str, Any]:
-        return {
-            "spin": spin,
-            "lmax": lmax,
-            "loc": self._positions,
-            "mode": "GRAD_ONLY" if spin and gradient_only else "STANDARD",
-            "epsilon": self.accuracy,
-            # Left free, ducc0 picks its kernel by the thread count, and the result would depend on it.
-            "sigma_min": _OVERSAMPLING[self.accuracy] - 0.01,
-            "sigma_max": _OVERSAMPLING[self.accuracy] + 0.01,
-            "nthreads": thread_count(),
-        }
+        return self._points.adjoint(values, spin, lmax, gradient_only)

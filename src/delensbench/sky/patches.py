@@ -4,6 +4,7 @@ Pixel (y, x) of patch p is NESTED pixel p·side² + xyf2pix(side, x, y, 0, nest=
 """
 
 from functools import lru_cache
+from math import isqrt
 
 import ducc0
 import numpy as np
@@ -53,11 +54,16 @@ def _as_patches(rows: np.ndarray, side: int) -> np.ndarray:
     return np.moveaxis(rows.reshape(*rows.shape[:-1], PATCH_COUNT, side, side), -3, 0)
 
 
+def as_images(blocks: np.ndarray) -> np.ndarray:
+    """Patches (..., y, x) of their pixels (..., side²) in NESTED order."""
+    side = isqrt(blocks.shape[-1])
+    return blocks.take(_nested_in_patch(side), axis=-1).reshape(*blocks.shape[:-1], side, side)
+
+
 def cut_patches(maps: np.ndarray) -> np.ndarray:
     """Patches (192, [field,] y, x) of NESTED maps ([field,] pixel)."""
     side = patch_side(map_nside(maps.shape[-1]))
-    blocks = maps.reshape(*maps.shape[:-1], PATCH_COUNT, side**2)
-    return _as_patches(blocks.take(_nested_in_patch(side), axis=-1).reshape(maps.shape), side)
+    return np.moveaxis(as_images(maps.reshape(*maps.shape[:-1], PATCH_COUNT, side**2)), -3, 0)
 
 
 def stitch_patches(patches: np.ndarray) -> np.ndarray:

@@ -36,6 +36,14 @@ def rotate_alm(alm: np.ndarray, rotation: Rotation, inverse: bool = False) -> np
     return _turn(alm, 0, -lat, lon) if inverse else _turn(alm, -lon, lat, 0)
 
 
+def rotation_matrix(rotation: Rotation) -> np.ndarray:
+    """Where a rotation takes the unit vector of each point."""
+    (cos_lon, cos_lat), (sin_lon, sin_lat) = np.cos(np.radians(rotation)), np.sin(np.radians(rotation))
+    spin = np.array([[cos_lon, sin_lon, 0], [-sin_lon, cos_lon, 0], [0, 0, 1]])
+    tilt = np.array([[cos_lat, 0, sin_lat], [0, 1, 0], [-sin_lat, 0, cos_lat]])
+    return tilt @ spin
+
+
 def tilings(rotations: Sequence[Rotation]) -> list[list[int]]:
     """The indices of `rotations`, grouped by the set of patches that they cut."""
     groups: dict[Rotation, list[int]] = {}

@@ -14,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from delensbench.baselines.model import B_LMIN, Model
-from delensbench.baselines.wiener import delens_given, subtract_template
+from delensbench.baselines.delensing import delens_given, template_prediction
+from delensbench.baselines.model import Model
 from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError, MethodError
 from delensbench.sky.harmonics import resize_alm
 from delensbench.sky.healpix import healpix_grid
+from delensbench.sky.simulation import B_LMIN
 from delensbench.sky.spectra import Spectra
 from delensbench.sky.threads import thread_count
 
@@ -56,8 +57,8 @@ def delensalot_map(
 def _delens_with(observation: Observation, found: Reconstruction) -> Prediction:
     """delensalot returns no T or E, so our solver finds them from its φ."""
     model = Model(observation)
-    prediction = delens_given(model, resize_alm(found.phi, min(model.phi_lmax, observation.lmax)))
-    return prediction | {"B": subtract_template(model, found.template), "phi": found.phi}
+    prediction = delens_given(observation, resize_alm(found.phi, min(model.phi_lmax, observation.lmax)))
+    return prediction | template_prediction(model, found.template) | {"phi": found.phi}
 
 
 def require_delensalot(python: str | None = None) -> None:

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import ducc0
 import numpy as np
 
-from delensbench.baselines.model import B_LMIN, Isotropic, Model
+from delensbench.baselines.delensing import fit_given
+from delensbench.baselines.model import Isotropic, Model
 from delensbench.baselines.quadratic import estimate_phi
-from delensbench.baselines.wiener import fields_and_template, solve_given, subtract_template
-from delensbench.benchmark.method import Prediction
+from delensbench.baselines.weighting import EvenWeighting
 from delensbench.learning.loaders import Batch, View
 from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm
 from delensbench.sky.lensing import deflection_alm
 from delensbench.sky.patches import PATCH_COUNT, patch_index, patch_side
+from delensbench.sky.simulation import B_LMIN
 
 SHEAR_CHANNELS = 3
 _TAPER_WIDTH = 80  # multipoles
@@ -39,12 +40,13 @@ def make_features(model: Model, quadratic: bool) -> Features:
     """The guess is `qe`'s if `quadratic`, and otherwise the plain Wiener filter's, with φ = 0."""
     lmax, plain = model.observation.lmax, model.plain_wiener * np.array([[1], [1], [0]], np.float32)
     if quadratic:
-        phi = estimate_phi(model).wiener
-        solution, lensing = solve_given(model, phi)
-        guess, filtered = fields_and_template(model, solution), lensing.adjoint(solution.filtered, with_b=True)
+        estimate = estimate_phi(model)
+        phi, fit = estimate.wiener, fit_given(model, estimate.wiener, estimate.lensed, is_lensed=True)
+        guess, filtered = fit.fields_and_template(), fit.lensing.adjoint(fit.solution.filtered, with_b=True)
         convergence, changes = deflection_alm(deflection_alm(resize_alm(phi, lmax))), [_low_b(guess - plain)]
     else:
-        guess, filtered = plain, Isotropic(model.inverse(model.spectra.lensed, model.noise), model.lmax)(model.data)
+        inverse = Isotropic(model.inverse(model.spectra.lensed, model.noise), model.lmax)
+        guess, filtered = plain, inverse(EvenWeighting(model).data)
         convergence, changes = 0 * plain[0], []
     # Halfway to inverse variance: the full filter is all grain, with nothing left at the acoustic scales.
     amplitude = np.sqrt(model.spectra.lensed[:3, : model.lmax + 1] + model.noise)
@@ -55,12 +57,6 @@ def make_features(model: Model, quadratic: bool) -> Features:
 def target_alm(guess: np.ndarray, unlensed: np.ndarray, lensed: np.ndarray) -> np.ndarray:
     """What the guess lacks."""
     return _low_b(np.concatenate([unlensed[:2], lensed[2:] - unlensed[2:]]) - guess)
-
-
-def apply_corrections(model: Model, guess: np.ndarray, corrections: np.ndarray) -> Prediction:
-    """T, E and B from an estimate of `target_alm`."""
-    t, e, template = guess + corrections
-    return {"T": t, "E": e, "B": subtract_template(model, template)}
 
 
 def symmetric_views() -> list[View]:

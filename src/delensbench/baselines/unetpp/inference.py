@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from delensbench import resources
+from delensbench.baselines.delensing import as_prediction
 from delensbench.baselines.model import Model
 from delensbench.baselines.unetpp import backend
 from delensbench.baselines.unetpp.config import HEADS, Config
-from delensbench.baselines.unetpp.features import SHEAR_CHANNELS, apply_corrections, make_features, with_shear
+from delensbench.baselines.unetpp.features import SHEAR_CHANNELS, make_features, with_shear
 from delensbench.baselines.unetpp.network import build_unetpp, named_weights, predict_patches, trained_heads
 from delensbench.baselines.unetpp.weights import assign, load_arrays, load_record
 from delensbench.benchmark.method import Observation, Prediction
@@ -59,7 +60,7 @@ def unetpp_joint(
     record, model = networks.record, Model(observation)
     inputs, guess = make_features(model, record.config.inputs == "quadratic")
     corrections = networks.ensemble("TEB", inputs / np.array(record.input_scales, np.float32)[:, None])
-    return apply_corrections(model, guess, corrections * np.array(record.target_scales, np.float32)[:, None])
+    return as_prediction(model, guess + corrections * np.array(record.target_scales, np.float32)[:, None])
 
 
 class _Networks:

@@ -1,0 +1,84 @@
+"""The posterior of φ: ½ χ²(φ) + ½ ln det Cov(φ) + ½ φ²/C^φφ, to be minimised (Carron & Lewis 2017).
+
+χ² is at its minimum over the unlensed fields. ln det is taken to second order in φ; its first order is the mean
+field, which only a cut sky has.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from delensbench.baselines.forecast import iterated_phi_power, known_fields
+from delensbench.baselines.model import Model
+from delensbench.baselines.operator import LensingOperator
+from delensbench.baselines.quadratic import estimate_phi, likelihood_gradient
+from delensbench.baselines.wiener import Solution, WienerSolver
+from delensbench.sky.couplings import log_determinant_curvature, response, scattered_power
+from delensbench.sky.harmonics import filter_alm, inner_product, safe_divide
+from delensbench.sky.lensing import area_ratio
+
+LEFT = 1.0
+BFLOOR = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    position: np.ndarray  # φ in units of its expected posterior error
+    phi: np.ndarray
+    solution: Solution
+    pull_to_zero: np.ndarray  # the gradient of the prior and of ln det
+    objective: float
+
+
+class Posterior:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._estimate = estimate = estimate_phi(model)
+        signal, prior = model.unlensed_signal, model.phi_power
+        known = iterated_phi_power(model, prior - estimate.error_power)
+
+        # The B that unknown E makes with unknown φ is noise. Fitted instead, it would invent both.
+        noise = model.effective_noise(prior)
+        noise[2] += scattered_power(signal - known_fields(model), prior - known, model.lmax)[2]
+        noise[2] += BFLOOR * scattered_power(signal, prior - known, model.lmax)[2]
+        self._solver = WienerSolver(model, noise)
+        self._curvature = log_determinant_curvature(model.inverse(model.without_b, noise), signal, model.phi_lmax)
+
+        noise[2] += LEFT * scattered_power(signal, prior - known, model.lmax)[2]
+        information = response(model.inverse(model.without_b, noise), signal, model.phi_lmax)
+        self._variance = prior / (1 + prior * information)
+        self._scale = np.sqrt(self._variance)
+        self.start = filter_alm(estimate.wiener, safe_divide(1.0, self._scale))
+        modes = estimate.local.sky_fraction * (2 * np.arange(len(known)) + 1)
+        self.constrained_modes = max(1.0, float(safe_divide(known, prior) @ modes))
+
+    def evaluate(self, position: np.ndarray, near: State | None, tolerance: float) -> tuple[State, LensingOperator]:
+        """`tolerance` is the Wiener solver's, which starts from the fields of `near`."""
+        phi = filter_alm(position, self._scale)
+        lensing = LensingOperator(self.model, phi)
+        start = near.solution.unlensed if near else lensing.undo(self._estimate.lensed)
+        solution = self._solver.solve(lensing, start, tolerance)
+        pull = filter_alm(phi, safe_divide(1.0, self.model.phi_power)) + self._estimate.local.apply(
+            self._curvature, phi
+        )
+        objective = (solution.chi_squared + inner_product(phi, pull)) / 2
+        return State(position, phi, solution, pull, objective), lensing
+
+    def gradient(self, state: State, lensing: LensingOperator) -> np.ndarray:
+        """In `position`, as the fields move along with φ so that the lensed sky stays put.
+
+        At the solver's exact solution it would not matter how they move. Short of it, fields held still would
+        give a gradient that is mostly the solver's error at low L, where φ shifts the sky almost rigidly.
+        """
+        model, solution = self.model, state.solution
+        filtered = model.fitted.split(solution.filtered)
+        unsolved = model.unlensed.split(self._solver.downhill(lensing, solution.unlensed, solution.filtered))
+        area = area_ratio(state.phi, model.grid)
+
+        def solved_part(part: int) -> np.ndarray:
+            return model.grid.sample(filtered[part], 2 * part) - area * lensing.sample(unsolved[part], 2 * part)
+
+        fields = model.unlensed.split(solution.unlensed)
+        pull = likelihood_gradient(solved_part, fields, model.grid, lensing.sample, model.phi_lmax)
+        gradient = self._estimate.local.without_mean_field(state.pull_to_zero - pull, self._variance)
+        return filter_alm(gradient, self._scale)
