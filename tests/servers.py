@@ -18,6 +18,7 @@ daemon off; master_process off; pid {run}/nginx.pid; error_log {run}/error.log;
 events {{}}
 http {{
   log_format sizes '$request_uri $body_bytes_sent';
+  gzip on; gzip_types *; gzip_min_length 1;
   access_log {run}/access.log sizes;
   client_body_temp_path {run}; proxy_temp_path {run}; fastcgi_temp_path {run};
   uwsgi_temp_path {run}; scgi_temp_path {run};
@@ -60,7 +61,7 @@ def running(arguments, port, **options):
 
 @pytest.fixture
 def nginx(tmp_path):
-    """Serves a folder with no listing. Yields the folder, its URL and the access log."""
+    """Serves a folder with no listing, compressed if asked. Yields the folder, its URL and the access log."""
     executable, (port,) = program("nginx"), free_ports(1)
     root, run = tmp_path / "www", tmp_path / "nginx"
     root.mkdir()
@@ -104,10 +105,16 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.encodings.add(self.headers["Accept-Encoding"])
         time.sleep(self.server.delay)
         fault = self.server.fault(self.path)
         if isinstance(fault, int):
             self.send_error(fault)
+        elif isinstance(fault, dict):
+            self.send_response(429)
+            for name, value in fault.items():
+                self.send_header(name, value)
+            self.end_headers()
         elif fault in ("truncate", "flip"):
             with self.send_head() as file:
                 content = file.read()
@@ -133,9 +140,10 @@ class _Server(http.server.ThreadingHTTPServer):
 
 @contextmanager
 def faulty_server(root, delay=0.0):
-    """Set `fault` to a function of the path that gives None, an HTTP status, or a name in `do_GET`."""
+    """Set `fault` to a function of the path that gives None, a status, a 429's headers, or a name in `do_GET`."""
     with _Server(("127.0.0.1", 0), partial(_Handler, directory=root)) as server:
         server.requests, server.delay, server.fault = [], delay, lambda path: None
+        server.encodings = set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from support import TINY, digests, flip_byte, variant
 import delensbench
 from delensbench import InputError, StoreError
 from delensbench.datasets import units
+from delensbench.datasets.layout import Layout
 from delensbench.datasets.store import Store
 from delensbench.sky.threads import use_threads
 from delensbench.storage.location import Folder, locate
 from delensbench.storage.lock import writer_lock
+from delensbench.storage.manifest import FORMAT_VERSION
 
 
 def test_a_sky_is_the_same_whatever_the_subset_order_or_workers(tiny, tmp_path):
@@ -72,6 +75,29 @@ def test_a_job_too_large_for_the_disk_is_refused_first(tmp_path, monkeypatch):
     monkeypatch.setattr(Folder, "free_bytes", lambda self: 1e11)
     with pytest.raises(StoreError, match=r"needs 2\.\d+ TB .* --layers alm \(22\.\d+ GB.*--rotations"):
         delensbench.generate("paper", tmp_path / "paper.zarr")
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_largest_recipe_is_refused_without_measuring_each_unit(tmp_path, monkeypatch):
+    measured, measure = [], Layout.unit_bytes
+    monkeypatch.setattr(Layout, "unit_bytes", lambda layout, unit: measured.append(unit) or measure(layout, unit))
+    skies = dict.fromkeys(("train", "val", "test", "ood"), 1000)
+    with pytest.raises(StoreError, match=r"needs \d+\.\d+ TB"):
+        delensbench.generate(variant(TINY, nside=8192, skies=skies, stored_rotations=30), tmp_path / "s")
+    assert len(measured) == 1 + 4 * 3
+
+
+def test_a_job_too_large_for_the_memory_leaves_the_store_readable(copy, monkeypatch):
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 1e6)
+    with pytest.raises(InputError, match="of memory"):
+        delensbench.materialize(copy, rotations=3)
+    assert not delensbench.info(copy).pending
+
+
+@pytest.mark.parametrize("secret", ["", Path()])
+def test_an_empty_secret_makes_no_open_dataset(tmp_path, secret):
+    with pytest.raises(InputError, match="secret's file name is empty"):
+        delensbench.generate(TINY, tmp_path / "s", secret=secret)
     assert not any(tmp_path.iterdir())
 
 
@@ -199,6 +225,6 @@ def test_an_interrupted_generation_is_an_error_until_resumed(tiny, wiener, tmp_p
 
 def test_a_newer_format_is_refused(copy):
     manifest = json.loads((copy / "manifest.json").read_text())
-    (copy / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    (copy / "manifest.json").write_text(json.dumps(manifest | {"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(StoreError, match="upgrade delensbench"):
         delensbench.info(copy)

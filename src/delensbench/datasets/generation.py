@@ -1,5 +1,6 @@
 """`generate` and `materialize`: plan the units asked for, then make those that are missing or damaged."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from importlib.metadata import version
@@ -8,15 +9,16 @@ from pathlib import Path
 from delensbench.choices import Names, SkyChoice, choose
 from delensbench.datasets.layout import FIDUCIAL_UNIT, Layout, unit_name, unit_parts
 from delensbench.datasets.recipe import LAYERS, SPLITS, Recipe, load_recipe
-from delensbench.datasets.skies import describe_sky, read_secret, seal_recipe, select_skies, sky_seed
+from delensbench.datasets.skies import describe_sky, read_secret, seal_recipe, select_skies, sky_seed, split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.datasets.units import make_alm, make_fiducial, make_maps, make_patches
+from delensbench.datasets.upgrade import upgrade
 from delensbench.datasets.verification import find_bad_units
 from delensbench.errors import InputError, StoreError
 from delensbench.log import log
 from delensbench.sky.rotations import tilings
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, existing_or_new, writing
-from delensbench.storage.jobs import Job, Task
+from delensbench.storage.jobs import Job, Task, require_memory
 from delensbench.storage.location import format_size, locate
 
 _LIBRARIES = ("delensbench", "camb", "ducc0", "numpy")
@@ -38,7 +40,9 @@ def generate(
     `skies` is a number (the first N of each split) or names. `layers` and `rotations` default to the
     recipe's. `secret` is the file of an organiser who is making a sealed challenge.
     """
-    key = read_secret(secret) if secret else None
+    if secret is not None and Path(secret) == Path():  # as from an unset shell variable
+        raise InputError("the secret's file name is empty; name the file, or leave it out to make an open dataset")
+    key = None if secret is None else read_secret(secret)
     recipe = seal_recipe(load_recipe(recipe), key)
     every_sky = recipe.all_skies()
     wanted = plan_units(recipe, select_skies(every_sky, splits, skies), layers or recipe.layers, rotations)
@@ -103,10 +107,11 @@ def same_dataset(archive: Archive, layout: Layout) -> Store:
 
 def require_room(store: Store, wanted: list[str]) -> None:
     """State the size of a job, and refuse it if the disk is too small."""
-    missing = [unit for unit in wanted if unit not in store.archive.manifest.units]
-    needed = sum(map(store.layout.unit_bytes, missing))
-    total = sum(map(store.layout.unit_bytes, wanted))
-    sky_count = sum(unit_parts(unit)[1] == "alm" for unit in wanted)
+    held = store.archive.manifest.units
+    missing = _bytes_by_layer(store.layout, [unit for unit in wanted if unit not in held])
+    needed = missing.total()
+    total = needed + _bytes_by_layer(store.layout, [unit for unit in wanted if unit in held]).total()
+    sky_count = sum(unit.endswith("/alm") for unit in wanted)
     log.info(
         "%s: %d %s, %s, of which %s to write to %s",
         *(store.recipe.name, sky_count, "sky" if sky_count == 1 else "skies"),
@@ -114,12 +119,24 @@ def require_room(store: Store, wanted: list[str]) -> None:
     )
     location = store.archive.location
     if needed and needed + _DISK_MARGIN > location.free_bytes():
-        alm_only = sum(store.layout.unit_bytes(unit) for unit in missing if unit_parts(unit)[1] == "alm")
         raise StoreError(
             f"this needs {format_size(needed)} and {location} has {format_size(location.free_bytes())} free. "
-            f"Ask for less: --layers alm ({format_size(alm_only)}; the rest is computed when read), "
+            f"Ask for less: --layers alm ({format_size(missing['alm'])}; the rest is computed when read), "
             "--rotations 1, --splits test or --skies 1"
         )
+
+
+def _bytes_by_layer(layout: Layout, units: list[str]) -> Counter[str]:
+    """A recipe may have a million units, so only one of each split and layer is measured."""
+    sizes: dict[tuple[str, str], int] = {}
+    totals: Counter[str] = Counter()
+    for unit in units:
+        sky, layer, _ = unit_parts(unit)
+        kind = (split_of(sky), layer)
+        if kind not in sizes:
+            sizes[kind] = layout.unit_bytes(unit)
+        totals[layer] += sizes[kind]
+    return totals
 
 
 def units_to_make(store: Store, wanted: list[str], scheduler: str | None) -> list[str]:
@@ -138,13 +155,15 @@ def units_to_make(store: Store, wanted: list[str], scheduler: str | None) -> lis
 
 def _fill(store: Store, wanted: list[str], scheduler: str | None, secret: bytes | None) -> None:
     todo = units_to_make(store, wanted, scheduler)
-    if not todo:
-        return
-    recipe = store.recipe
-    tasks = _tasks(store, todo, secret)
-    store.archive.begin(todo)
-    Job("Generating", tasks, _memory_per_task(recipe, todo)).run(scheduler, store.archive.record)
-    store.archive.record_metadata(store.zarr_groups())
+    if todo:
+        memory = _memory_per_task(store.recipe, todo)
+        if scheduler is None:
+            require_memory(memory)  # before the store is marked unfinished
+        tasks = _tasks(store, todo, secret)
+        store.archive.begin(todo)
+        Job("Generating", tasks, memory).run(scheduler, store.archive.record)
+        store.archive.record_metadata(store.zarr_groups())
+    upgrade(store, wanted, scheduler)
 
 
 def _tasks(store: Store, todo: list[str], secret: bytes | None) -> dict[str, Task]:

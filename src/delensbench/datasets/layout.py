@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from pydantic import BaseModel
 
-from delensbench.datasets.recipe import Recipe
+from delensbench.datasets.recipe import Recipe, StoredRecipe
 from delensbench.datasets.skies import SEALED_SPLITS, SkyInfo, index_of, split_of
 from delensbench.sky.harmonics import FIELDS, alm_size
 from delensbench.sky.patches import PATCH_COUNT, patch_side
@@ -56,7 +56,7 @@ class Layout(BaseModel):
     has the same path in every copy."""
 
     identity: str
-    recipe: Recipe
+    recipe: StoredRecipe
     libraries: dict[str, str]
     skies: dict[str, SkyInfo]
 

@@ -5,10 +5,11 @@ import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from delensbench import resources
 from delensbench.errors import InputError
+from delensbench.redaction import without_credentials
 from delensbench.settings import Settings, read_toml, validate
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.rotations import ROTATIONS
@@ -107,7 +108,7 @@ class Recipe(Settings):
     seal: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # a one-way hash of an organiser's secret
     layers: tuple[Literal["alm", "maps", "patches"], ...] = ("alm", "maps", "patches")
     stored_rotations: int = Field(1, ge=1, strict=True)
-    mirrors: tuple[str, ...] = ()
+    mirrors: tuple[str, ...] = Field((), repr=False)
 
     @field_validator("nside")
     @classmethod
@@ -153,6 +154,10 @@ class Recipe(Settings):
         return [name for split in SPLITS for name in self.sky_names(split)]
 
 
+# A recipe as a store records it. Any part of a mirror's address may be private, and no store needs it.
+StoredRecipe = Annotated[Recipe, AfterValidator(lambda recipe: recipe.model_copy(update={"mirrors": ()}))]
+
+
 def shipped_recipes() -> list[str]:
     return sorted(path.stem for path in resources.DATASETS.glob("*.toml"))
 
@@ -163,5 +168,6 @@ def load_recipe(recipe: "Recipe | str | Path") -> Recipe:
         return recipe
     path = resources.DATASETS / f"{recipe}.toml" if recipe in shipped_recipes() else Path(recipe)
     if not path.is_file():
-        raise InputError(f"no recipe {str(recipe)!r}: give a TOML file or one of {', '.join(shipped_recipes())}")
+        name = without_credentials(recipe)
+        raise InputError(f"no recipe {name!r}: give a TOML file or one of {', '.join(shipped_recipes())}")
     return validate(Recipe, {"name": path.stem} | read_toml(path), path)

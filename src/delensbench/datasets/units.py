@@ -15,7 +15,7 @@ from delensbench.sky.rotations import rotated_patches
 from delensbench.sky.simulation import simulate
 from delensbench.sky.spectra import theory_spectra
 from delensbench.sky.threads import thread_map
-from delensbench.storage.archive import FileRecord, Unit, write_file
+from delensbench.storage.archive import FileRecord, Unit, write_array
 
 Units = dict[str, Unit]
 
@@ -26,14 +26,13 @@ def _write(store: Store, sky: str, name: str, values: np.ndarray, **position: in
     if values.ndim > len(variable.file_dims):
         written = thread_map(lambda field: _write(store, sky, name, values[field], field=field, **position), range(3))
         return {path: record for files in written for path, record in files.items()}
-    path = variable.file(sky=index_of(sky), **position)
-    return write_file(store.archive.location, path, variable.encode(values))
+    return write_array(store.archive.location, variable, values, sky=index_of(sky), **position)
 
 
 def make_fiducial(store: Store) -> Units:
     variable = store.layout.fiducial
     table = theory_spectra(store.recipe.fiducial, store.recipe.lmax_drawn).as_table()
-    return {FIDUCIAL_UNIT: Unit(files=write_file(store.archive.location, variable.file(), variable.encode(table)))}
+    return {FIDUCIAL_UNIT: Unit(files=write_array(store.archive.location, variable, table))}
 
 
 def make_alm(store: Store, name: str, seed: np.random.SeedSequence) -> Units:

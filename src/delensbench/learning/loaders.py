@@ -78,7 +78,10 @@ class PatchLoader:
         self._views = views or [tuple]
         self._per_block = PATCH_COUNT * len(self._views)
         held = (self.store.holds(sky, "patches", k) for sky, k in self.blocks)
-        self._is_stored = not (make_block or views) and all(held)
+        # Web hosts limit requests, so over HTTP whole files are read and mixed, not a patch at a time.
+        location = self.store.archive.location
+        is_http = isinstance(location, Remote) and location.is_http
+        self._is_stored = not (make_block or views or is_http) and all(held)
         self._next_epoch = 0
         # What each array was divided by, (field,): multiply a prediction by the last to get μK.
         self.scales = self._training_scales() if normalize and not make_block else None

@@ -5,33 +5,33 @@ its files are written, and the manifest is replaced atomically, so a kill loses 
 """
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field
 
-from delensbench.errors import InputError, StoreError
-from delensbench.settings import validate
-from delensbench.storage.location import PARTIAL_SUFFIX, Buffers, DamagedError, Folder, Location, Remote
+from delensbench.errors import StoreError
+from delensbench.storage.folder import Buffers, Folder, is_partial
+from delensbench.storage.location import DamagedError, Location, Remote
 from delensbench.storage.lock import LOCK_FILE, writer_lock
-from delensbench.storage.variable import Variable
+from delensbench.storage.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    METADATA_UNIT,
+    FileRecord,
+    Kind,
+    Manifest,
+    Unit,
+    file_record,
+    read_manifest,
+)
+from delensbench.storage.variable import CRC_BYTES, Variable, table_path
 from delensbench.storage.zarr_metadata import Group, metadata_files
 
 Result = TypeVar("Result")
-
-MANIFEST = "manifest.json"
-FORMAT_VERSION = 1
-METADATA_UNIT = "metadata"
-
-Kind = Literal["dataset", "predictions"]
-# No part may start with a dot, so a path cannot leave the store.
-SafePath = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*(/[A-Za-z0-9][\w.-]*)*$", max_length=200)]
-FileRecord = tuple[Annotated[int, Field(ge=0)], Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
 
 _REPAIR = {
     "dataset": "run `delensbench generate`, `materialize` or `download` again",
@@ -39,41 +39,39 @@ _REPAIR = {
 }
 
 
-class Unit(BaseModel):
-    # Size and SHA-256. Sorted, so that equal stores have equal manifests.
-    files: Annotated[dict[SafePath, FileRecord], AfterValidator(lambda files: dict(sorted(files.items())))]
-    notes: dict[str, Any] = {}
-
-    @property
-    def size(self) -> int:
-        return sum(size for size, _ in self.files.values())
-
-
-class Manifest(BaseModel):
-    kind: Kind
-    format_version: int = FORMAT_VERSION
-    header: dict[str, Any]
-    published: bool = False
-    pending: list[SafePath] = []  # asked for and not finished
-    units: dict[SafePath, Unit] = {}
-
-
-def file_record(buffers: Buffers) -> FileRecord:
-    digest = hashlib.sha256()
-    for buffer in buffers:
-        digest.update(buffer)
-    return sum(map(len, buffers)), digest.hexdigest()
-
-
 def write_file(location: Location, path: str, buffers: Buffers) -> dict[str, FileRecord]:
     location.write(path, buffers)
     return {path: file_record(buffers)}
+
+
+def write_array(location: Location, variable: Variable, values: np.ndarray, **position: int) -> dict[str, FileRecord]:
+    """Write one file of a variable and, if it has several chunks, its CRC table.
+
+    Parameters
+    ----------
+    values
+        Of shape `variable.file_shape`.
+    position
+        The file's index along each of the other dimensions.
+
+    Returns
+    -------
+    The records of what was written, for a `Unit`.
+    """
+    path, buffers = variable.file(**position), variable.encode(values)
+    files = write_file(location, path, buffers)
+    if variable.chunks_per_file > 1:
+        crcs = buffers[1::2][: variable.chunks_per_file]
+        files |= write_file(location, table_path(path), crcs)
+    return files
 
 
 @dataclass
 class Archive:
     location: Location
     manifest: Manifest
+    require_lock: Callable[[], None] | None = None  # a writer's: it raises once another has taken the store
+    _tables: dict[FileRecord, bytes] = field(default_factory=dict, repr=False, compare=False)  # by their file's record
 
     @classmethod
     def open(cls, location: Location, kind: Kind) -> "Archive":
@@ -110,8 +108,10 @@ class Archive:
     def read_bytes(self, unit: str, path: str) -> bytes:
         """A whole file, checked against its SHA-256."""
 
+        record = self._record(unit, path)
+
         def check(content: bytes) -> bytes:
-            if file_record([content]) != self.manifest.units[unit].files[path]:
+            if file_record([content]) != record:
                 raise DamagedError("it fails its checksum")
             return content
 
@@ -138,13 +138,48 @@ class Archive:
         return variable.decode(content, variable.chunks_per_file).reshape(variable.file_shape)
 
     def read_chunks(self, unit: str, variable: Variable, chunks: range, **position: int) -> np.ndarray:
-        """Consecutive chunks of one file, each checked against its CRC."""
-        span = (chunks.start * variable.chunk_bytes, len(chunks) * variable.chunk_bytes)
-        return self._read(unit, variable.file(**position), lambda data: variable.decode(data, len(chunks)), span)
+        """Consecutive chunks of one file, each checked to be whole and to belong where it is.
 
-    def _read(self, unit: str, path: str, check: Callable[[bytes], Result], span: tuple[int, int] | None) -> Result:
+        That takes one range of the file and, the first time, its CRC table. A file that has no table is read
+        whole the first time, since only its SHA-256 ties it to its place.
+
+        Parameters
+        ----------
+        chunks
+            Their numbers within the file.
+        position
+            The file's index along each dimension that is not among `variable.file_dims`.
+
+        Returns
+        -------
+        The values (chunk, *variable.chunk_shape), read-only.
+        """
+        path = variable.file(**position)
+        record = self._record(unit, path)
+        start, length = chunks.start * variable.chunk_bytes, len(chunks) * variable.chunk_bytes
+        if record not in self._tables:
+            saves_a_request = isinstance(self.location, Remote) and len(chunks) == variable.chunks_per_file
+            if saves_a_request or table_path(path) not in self.manifest.units[unit].files:
+                content = self.read_bytes(unit, path)
+                self._tables[record] = variable.crc_table(content, variable.chunks_per_file)
+                return variable.decode(content[start : start + length], len(chunks))
+            self._tables[record] = self.read_bytes(unit, table_path(path))
+        expected = self._tables[record][chunks.start * CRC_BYTES : chunks.stop * CRC_BYTES]
+
+        def check(content: bytes) -> np.ndarray:
+            values = variable.decode(content, len(chunks))
+            if variable.crc_table(content, len(chunks)) != expected:
+                raise DamagedError("it fails its checksum: it holds data that belong elsewhere")
+            return values
+
+        return self._read(unit, path, check, (start, length))
+
+    def _record(self, unit: str, path: str) -> FileRecord:
         if unit not in self.manifest.units or path not in self.manifest.units[unit].files:
             raise StoreError(f"{self.location} does not hold {path} of {unit}")
+        return self.manifest.units[unit].files[path]
+
+    def _read(self, unit: str, path: str, check: Callable[[bytes], Result], span: tuple[int, int] | None) -> Result:
         with self._naming_faults(unit, path):
             return self.location.read(path, check, span)
 
@@ -192,11 +227,20 @@ class Archive:
 
     def record_metadata(self, groups: dict[str, Group]) -> None:
         files: dict[str, FileRecord] = {}
-        for path, content in metadata_files(groups).items():
+        contents = metadata_files(groups)
+        self.confirm_lock()
+        for path, content in contents.items():
             files |= write_file(self.location, path, [content])
         self.record({METADATA_UNIT: Unit(files=files)})
 
+    def confirm_lock(self) -> None:
+        """Stop a writer that stalled for so long that another took its place."""
+        if self.require_lock:
+            self.require_lock()
+
     def save(self) -> None:
+        self.confirm_lock()
+        self.manifest.format_version = FORMAT_VERSION
         self.manifest.units = dict(sorted(self.manifest.units.items()))
         self.location.write(MANIFEST, [self.manifest.model_dump_json().encode()], durable=True)
 
@@ -205,31 +249,9 @@ class FaultError(StoreError):
     """A file that the manifest lists is missing or damaged."""
 
 
-def read_manifest(location: Location) -> Manifest | None:
-    def parse(content: bytes) -> Any:
-        try:
-            return json.loads(content)
-        except (ValueError, RecursionError):
-            raise DamagedError from None
-
-    try:
-        data = location.read(MANIFEST, parse)
-    except FileNotFoundError:
-        return None
-    except DamagedError:
-        raise StoreError(f"{location}/{MANIFEST} is damaged, or is not delensbench's") from None
-    version = data.get("format_version") if isinstance(data, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise StoreError(f"{location} has format version {version}; upgrade delensbench to read it")
-    try:
-        return validate(Manifest, data, f"{location}/{MANIFEST} is not a valid manifest")
-    except InputError as error:
-        raise StoreError(str(error)) from None
-
-
 def own_names(location: Location) -> list[str]:
     """What is in a folder, apart from what a killed writer leaves there."""
-    return [name for name in location.names() if name != LOCK_FILE and not name.endswith(PARTIAL_SUFFIX)]
+    return [name for name in location.names() if name != LOCK_FILE and not is_partial(name)]
 
 
 def existing_or_new(location: Location, new: Manifest) -> Archive:
@@ -249,7 +271,8 @@ def existing_or_new(location: Location, new: Manifest) -> Archive:
 def writing(location: Location, new: Manifest) -> Iterator[Archive]:
     """`existing_or_new`, held against other writers."""
     existing_or_new(location, new)  # so that not even a lock file lands in a stranger's folder
-    with writer_lock(location):
+    with writer_lock(location) as require_lock:
         archive = existing_or_new(location, new)
+        archive.require_lock = require_lock
         location.sweep()
         yield archive

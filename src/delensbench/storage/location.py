@@ -1,28 +1,30 @@
 """A folder or URL holding files, with atomic writes and bounded retries."""
 
-import errno
 import os
-import shutil
+import re
 import time
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from delensbench.errors import InputError, StoreError
+from delensbench.log import log
+from delensbench.redaction import without_credentials
+from delensbench.storage.folder import DISK_FULL, Buffers, Folder, local_path
+from delensbench.storage.throttling import requested_pause
 
 Result = TypeVar("Result")
-Buffers = Sequence[bytes | memoryview]
 
-PARTIAL_SUFFIX = ".partial"
 ATTEMPTS = 5
 _FIRST_PAUSE = 0.25  # seconds; it doubles with each attempt
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _SILENCE_LIMIT = 60  # seconds without a byte before a request counts as failed
+# For one request to a server that limits its rate. Hugging Face counts requests in windows of five minutes.
+_MAX_WAITS = 8
+_MAX_WAIT_SECONDS = 900
+_LOGGED_WAIT_SECONDS = 5
 
 
 class DamagedError(Exception):
@@ -30,10 +32,35 @@ class DamagedError(Exception):
 
 
 def locate(url: "str | Path | Location") -> "Location":
+    """The folder or remote place that a user's path or URL names.
+
+    Parameters
+    ----------
+    url
+        A path, or any fsspec URL. The query of an HTTP URL, such as a token, is sent with every request.
+    """
     if isinstance(url, Location):
         return url
-    text = str(url).removeprefix("file://")
-    return Remote(text.rstrip("/")) if "://" in text else Folder(Path(text).expanduser().resolve())
+    scheme, separator, rest = str(url).partition("://")
+    scheme = scheme.lower()
+    if not separator:
+        return Folder(local_path(url))
+    if scheme == "file":
+        return Folder(local_path(unquote(re.sub("^localhost/", "/", rest))))
+    if scheme == "local":
+        return Folder(local_path(rest))
+    if scheme not in ("http", "https"):
+        return Remote(str(url).rstrip("/"))
+    try:
+        parts = urlsplit(str(url).strip())
+        is_valid = bool(parts.hostname) and parts.port != 0
+    except ValueError:  # whose message may quote the password
+        is_valid = False
+    if not is_valid:
+        raise InputError(
+            f"{without_credentials(url)} is not a valid URL: check its host and port, and percent-encode any password"
+        )
+    return Remote(f"{scheme}://{parts.netloc}{parts.path.rstrip('/')}", parts.query)
 
 
 def format_size(size: float) -> str:
@@ -44,81 +71,16 @@ def format_size(size: float) -> str:
 
 
 @dataclass(frozen=True)
-class Folder:
-    root: Path
-
-    def __str__(self) -> str:
-        return str(self.root)
-
-    def read(self, path: str, check: Callable[[bytes], Result], span: tuple[int, int] | None = None) -> Result:
-        """`check` of a file's bytes, or of the (offset, length) `span` of them."""
-        try:
-            with (self.root / path).open("rb", buffering=0) as file:
-                if span is None:
-                    return check(file.readall())
-                file.seek(span[0])
-                return check(file.read(span[1]))
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise FileNotFoundError(path) from None
-        except OSError as error:
-            raise StoreError(f"cannot read {self.root / path}: {error.strerror}") from error
-
-    def write(self, path: str, buffers: Buffers, durable: bool = False) -> None:
-        with self.replacing(path) as partial, partial.open("wb") as file:
-            file.writelines(buffers)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-
-    @contextmanager
-    def replacing(self, path: str, suffix: str = "") -> Iterator[Path]:
-        """An empty file that becomes `path` if the block ends well. `suffix` is for writers that go by it."""
-        target = self.root / path
-        partial = target.with_name(f"{target.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}{suffix}")
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch()
-            yield partial
-            partial.replace(target)
-        except OSError as error:
-            remedy = "; free some space and run the command again" if error.errno in _DISK_FULL else ""
-            raise StoreError(f"cannot write {target}: {error.strerror or error}{remedy}") from error
-        finally:
-            if partial.exists():
-                partial.unlink()
-
-    def remove(self, path: str) -> None:
-        (self.root / path).unlink(missing_ok=True)
-
-    def names(self) -> list[str]:
-        """What is at the top level."""
-        if self.root.is_file():
-            raise InputError(f"{self} is a file, not a folder; choose another path")
-        return [path.name for path in self.root.iterdir()] if self.root.is_dir() else []
-
-    def size(self, path: str) -> int | None:
-        try:
-            return (self.root / path).stat().st_size
-        except OSError:
-            return None
-
-    def free_bytes(self) -> float:
-        return shutil.disk_usage(next(path for path in (self.root, *self.root.parents) if path.exists())).free
-
-    def sweep(self) -> None:
-        """Remove what a killed writer left half-written."""
-        for path in self.root.rglob(f"*{PARTIAL_SUFFIX}"):
-            path.unlink(missing_ok=True)
-
-
-@dataclass(frozen=True)
 class Remote:
     url: str
+    query: str = ""
 
-    def __str__(self) -> str:
-        # Messages end up in logs, so they leave out any password.
-        parts = urlsplit(self.url)
-        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    def __repr__(self) -> str:
+        # Messages end up in logs, so they leave out any password or token.
+        return without_credentials(self.url)
+
+    def _address(self, path: str) -> str:
+        return f"{self.url}/{path}?{self.query}" if self.query else f"{self.url}/{path}"
 
     @property
     def is_http(self) -> bool:
@@ -129,14 +91,15 @@ class Remote:
         try:
             return _connect(self, os.getpid())
         except (ImportError, ValueError) as error:
-            raise InputError(f"cannot open {self}: {error} (S3 needs delensbench's `s3` extra)") from error
+            reason = without_credentials(error)
+            raise InputError(f"cannot open {self}: {reason} (S3 needs delensbench's `s3` extra)") from None
 
     def read(self, path: str, check: Callable[[bytes], Result], span: tuple[int, int] | None = None) -> Result:
         def fetch() -> Result:
             if span is None:
-                return check(self.filesystem.cat_file(f"{self.url}/{path}"))
+                return check(self.filesystem.cat_file(self._address(path)))
             start, length = span
-            content = self.filesystem.cat_file(f"{self.url}/{path}", start=start, end=start + length)
+            content = self.filesystem.cat_file(self._address(path), start=start, end=start + length)
             # A plain server may ignore the range and send the whole file.
             return check(content[start : start + length] if len(content) > length else content)
 
@@ -151,7 +114,7 @@ class Remote:
                 raise DamagedError("it is too long")
 
         def fetch() -> None:
-            self.filesystem.get_file(f"{self.url}/{path}", str(target), callback=Callback(hooks={"limit": limit}))
+            self.filesystem.get_file(self._address(path), str(target), callback=Callback(hooks={"limit": limit}))
             check(target)
 
         self._retry(fetch, f"read {self}/{path}")
@@ -160,22 +123,24 @@ class Remote:
         content = b"".join(buffers)
 
         def put() -> None:
+            if not self.filesystem.async_impl:  # such as SFTP; object stores have no folders, and would make a bucket
+                self.filesystem.makedirs(self._address(path).rpartition("/")[0], exist_ok=True)
             try:
-                self.filesystem.pipe_file(f"{self.url}/{path}", content, mode=mode)
+                self.filesystem.pipe_file(self._address(path), content, mode=mode)
             except OSError:
                 # Servers differ in how they report a lost race to create a file.
-                if mode == "create" and self.filesystem.exists(f"{self.url}/{path}"):
+                if mode == "create" and self.filesystem.exists(self._address(path)):
                     raise FileExistsError(path) from None
                 raise
 
         try:
             self._retry(put, f"write {self}/{path}")
         except FileNotFoundError as error:
-            raise StoreError(f"cannot write {self}/{path}: {error}") from error
+            raise StoreError(f"cannot write {self}/{path}: {without_credentials(error)}") from None
 
     def remove(self, path: str) -> None:
-        if self.filesystem.exists(f"{self.url}/{path}"):
-            self._retry(lambda: self.filesystem.rm_file(f"{self.url}/{path}"), f"remove {self}/{path}")
+        if self.filesystem.exists(self._address(path)):
+            self._retry(lambda: self.filesystem.rm_file(self._address(path)), f"remove {self}/{path}")
 
     def names(self) -> list[str]:
         if self.is_http:
@@ -193,22 +158,42 @@ class Remote:
         """An object appears whole or not at all, so there is nothing to remove."""
 
     def _retry(self, action: Callable[[], Result], what: str) -> Result:
-        for attempt in range(ATTEMPTS):
-            time.sleep(_FIRST_PAUSE * 2 ** (attempt - 1) if attempt else 0)
+        """Errors are raised without their cause, which would put the whole URL in a traceback."""
+        failures, waits = 0, list[float]()
+        while True:
             try:
                 return action()
-            except (FileNotFoundError, FileExistsError, InputError):
+            except (FileNotFoundError, FileExistsError, InputError, MemoryError):
                 raise
             except Exception as error:  # each of fsspec's backends has its own kinds
-                if getattr(error, "errno", None) in _DISK_FULL:
+                if getattr(error, "errno", None) in DISK_FULL:
                     raise
                 failure = error
+            if (asked := requested_pause(failure)) is not None:
+                self._wait_our_turn(asked, waits, what)
+                continue
+            failures += 1
+            if failures == ATTEMPTS:
+                break
+            time.sleep(_FIRST_PAUSE * 2 ** (failures - 1))
         if isinstance(failure, DamagedError):
             raise failure
-        reason = getattr(failure, "message", None) or str(failure) or type(failure).__name__
+        reason = without_credentials(getattr(failure, "message", None) or str(failure) or type(failure).__name__)
         raise StoreError(
             f"cannot {what} after {ATTEMPTS} attempts: {reason}. What is finished is kept; run the command again"
-        ) from failure
+        )
+
+    def _wait_our_turn(self, asked: float, waits: list[float], what: str) -> None:
+        """Wait as a rate limit asks, and add the seconds to this request's `waits`."""
+        waits.append(max(asked, _FIRST_PAUSE * 2 ** len(waits)))
+        if len(waits) > _MAX_WAITS or sum(waits) > _MAX_WAIT_SECONDS:
+            raise StoreError(
+                f"cannot {what}: the server limits its rate, and asks for a wait of {waits[-1]:.0f} s. "
+                "What is finished is kept; run the command again later"
+            )
+        if waits[-1] >= _LOGGED_WAIT_SECONDS:
+            log.info("%s limits its rate: waiting %.0f s", self, waits[-1])
+        time.sleep(waits[-1])
 
 
 @lru_cache(maxsize=32)
@@ -217,12 +202,13 @@ def _connect(remote: Remote, process: int) -> Any:
     import aiohttp
     import fsspec
 
-    # Listings would go stale: other processes write the same store.
-    options: dict[str, Any] = {"use_listings_cache": False}
-    if remote.is_http:
-        timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT)
-        options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
-    return fsspec.url_to_fs(remote.url, **options)[0]
+    if not remote.is_http:
+        # Listings would go stale: other processes write the same store.
+        return fsspec.url_to_fs(remote.url, use_listings_cache=False)[0]
+    timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT)
+    # A server that compresses would take a range of the compressed file.
+    headers = {"Accept-Encoding": "identity"}
+    return fsspec.filesystem("http", client_kwargs={"timeout": timeout, "trust_env": True}, headers=headers)
 
 
 Location = Folder | Remote

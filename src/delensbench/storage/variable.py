@@ -2,6 +2,9 @@
 
 Simulated skies are nearly incompressible, so chunks are raw. That fixes every offset: a size is known
 before it is written, and one patch is one range request, with no shard index to fetch first.
+
+A chunk's own CRC shows that it is whole, but not that it is in the right place. So a file of several chunks
+has a CRC table, a small file that lists its chunks' CRCs in order and whose SHA-256 is in the manifest.
 """
 
 from dataclasses import dataclass, field
@@ -12,14 +15,20 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from delensbench.storage.location import Buffers, DamagedError
+from delensbench.storage.folder import Buffers
+from delensbench.storage.location import DamagedError
 
-_CRC_BYTES = 4
+CRC_BYTES = 4
 _INDEX_ENTRY_BYTES = 16
 
 
 def _crc(data: np.ndarray) -> bytes:
-    return google_crc32c.value(data).to_bytes(_CRC_BYTES, "little")
+    return google_crc32c.value(data).to_bytes(CRC_BYTES, "little")
+
+
+def table_path(path: str) -> str:
+    """Where the CRC table of a file goes: beside its array's chunks, where Zarr readers do not look."""
+    return "/crc/".join(path.rsplit("/c/", 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +55,11 @@ class Variable:
 
     @cached_property
     def chunk_bytes(self) -> int:
-        return prod(self.chunk_shape) * np.dtype(self.dtype).itemsize + _CRC_BYTES
+        return prod(self.chunk_shape) * np.dtype(self.dtype).itemsize + CRC_BYTES
 
     @property
     def file_bytes(self) -> int:
-        index = _INDEX_ENTRY_BYTES * self.chunks_per_file + _CRC_BYTES if self.chunks_per_file > 1 else 0
+        index = _INDEX_ENTRY_BYTES * self.chunks_per_file + CRC_BYTES if self.chunks_per_file > 1 else 0
         return self.chunks_per_file * self.chunk_bytes + index
 
     def in_all_dims(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -64,6 +73,7 @@ class Variable:
         return f"{self.path}/c/" + "/".join(map(str, indices))
 
     def encode(self, values: np.ndarray) -> Buffers:
+        """A file's content: each chunk and then its CRC, with a shard's index and its CRC last."""
         if values.shape != self.file_shape:
             raise ValueError(f"{self.path} takes {self.file_shape}, not {values.shape}")
         chunks = list(np.ascontiguousarray(values, self.dtype).reshape(self.chunks_per_file, -1).view(np.uint8))
@@ -73,11 +83,18 @@ class Variable:
             chunks.append(index.astype("<u8").ravel().view(np.uint8))
         return [part for chunk in chunks for part in (chunk.data, _crc(chunk))]
 
-    def decode(self, content: bytes, count: int) -> np.ndarray:
-        """The values of `count` consecutive chunks, as a read-only view of shape (count, ...)."""
+    def crc_table(self, content: bytes, count: int) -> bytes:
+        """The CRCs that end each of `count` consecutive chunks, joined."""
+        return self._rows(content, count)[:, -CRC_BYTES:].tobytes()
+
+    def _rows(self, content: bytes, count: int) -> np.ndarray:
         if len(content) < count * self.chunk_bytes:
             raise DamagedError("it is truncated")
-        rows = np.frombuffer(content, np.uint8, count * self.chunk_bytes).reshape(count, -1)
-        if any(_crc(row[:-_CRC_BYTES]) != row[-_CRC_BYTES:].tobytes() for row in rows):
+        return np.frombuffer(content, np.uint8, count * self.chunk_bytes).reshape(count, -1)
+
+    def decode(self, content: bytes, count: int) -> np.ndarray:
+        """The values of `count` consecutive chunks, as a read-only view of shape (count, ...)."""
+        rows = self._rows(content, count)
+        if any(_crc(row[:-CRC_BYTES]) != row[-CRC_BYTES:].tobytes() for row in rows):
             raise DamagedError("it fails its checksum")
-        return rows[:, :-_CRC_BYTES].view(self.dtype).reshape(count, *self.chunk_shape)
+        return rows[:, :-CRC_BYTES].view(self.dtype).reshape(count, *self.chunk_shape)
