@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 import delensbench
 from delensbench.cli.options import Layers, Scheduler, Skies, Splits, StoreArgument, StoredRotations, fail_on
+from delensbench.redaction import without_credentials
 
 app = Typer()
 
@@ -51,7 +52,7 @@ def info(store: StoreArgument) -> None:
 def verify(store: StoreArgument, scheduler: Scheduler = None) -> None:
     """Check a store's completeness, checksums and fingerprints."""
     fail_on(delensbench.verify(store, scheduler))
-    print(f"{store} is complete and sound.")
+    print(f"{without_credentials(store)} is complete and sound.")
 
 
 @app.command()
@@ -62,9 +63,12 @@ def download(
     skies: Skies = None,
     layers: Layers = "alm",
     rotations: StoredRotations = None,
+    with_truth: Annotated[
+        bool, Option("--with-truth", help="Copy an organiser's store, with its challenge's hidden truth.")
+    ] = False,
 ) -> None:
     """Copy a published dataset, checking every file. Run again, it resumes or repairs."""
-    delensbench.download(source, store, splits, skies, layers, rotations)
+    delensbench.download(source, store, splits, skies, layers, rotations, with_truth)
 
 
 @app.command()
@@ -72,10 +76,13 @@ def publish(
     store: StoreArgument,
     url: Annotated[str, Argument(metavar="URL", help="A new folder, or an fsspec URL such as s3://bucket/lite-v1.")],
     layers: Layers = None,
+    homepage: Annotated[str | None, Option(metavar="ADDRESS", help="The dataset's public web page.")] = None,
+    creator: Annotated[list[str] | None, Option(metavar="NAME", help="A person who made it. May be repeated.")] = None,
+    organization: Annotated[str | None, Option(metavar="NAME", help="The organization that made it.")] = None,
 ) -> None:
     """Write an immutable copy that any static file server can serve."""
-    delensbench.publish(store, url, layers)
-    print(f"Published {url}")
+    delensbench.publish(store, url, layers, homepage, creator or (), organization)
+    print(f"Published {without_credentials(url)}")
 
 
 @app.command()

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import re
+from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -12,6 +13,8 @@ from delensbench.datasets.layout import unit_parts
 from delensbench.datasets.recipe import SPLITS
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store
+from delensbench.errors import InputError
+from delensbench.redaction import without_credentials
 
 _CITATION = "The delensbench developers, delensbench: a dataset and benchmark suite for CMB delensing."
 _CROISSANT_TERMS = (
@@ -39,14 +42,32 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_{}\[\]<>()#+!|~&$:])", r"\\\1", " ".join(text.split()))
 
 
-def card_files(store: Store) -> dict[str, bytes]:
+def croissant_credit(homepage: str | None, creators: str | Sequence[str], organization: str | None) -> dict[str, Any]:
+    """Croissant's `url` and `creator`, as far as the publisher states them. See `publish` for the parameters."""
+    credit: dict[str, Any] = {}
+    if homepage is not None:
+        if not re.fullmatch(r"https?://[^\s/]\S*", homepage) or without_credentials(homepage) != homepage:
+            raise InputError("the homepage must be a public http(s) address, with no password, query or fragment")
+        credit["url"] = homepage
+    makers = [("sc:Person", name) for name in ([creators] if isinstance(creators, str) else creators)]
+    if organization is not None:
+        makers.append(("sc:Organization", organization))
+    if not all(name.strip() for _, name in makers):
+        raise InputError("the name of a creator or an organization is empty")
+    if makers:
+        credit["creator"] = [{"@type": kind, "name": name.strip()} for kind, name in makers]
+    return credit
+
+
+def card_files(store: Store, credit: dict[str, Any]) -> dict[str, bytes]:
+    """The files that describe a release, by name. `credit` comes from `croissant_credit`."""
     records = {path: record for unit in store.archive.manifest.units.values() for path, record in unit.files.items()}
     files = {
         "README.md": _card(store).encode(),
         "skies.csv": _sky_table(store).encode(),
         "SHA256SUMS": "".join(f"{digest}  {path}\n" for path, (_, digest) in sorted(records.items())).encode(),
     }
-    return files | {"croissant.json": json.dumps(_croissant(store, files), indent=1).encode()}
+    return files | {"croissant.json": json.dumps(_croissant(store, files) | credit, indent=1).encode()}
 
 
 def _description(store: Store) -> str:

@@ -9,8 +9,9 @@ from delensbench.datasets.generation import generate, plan_units, require_room, 
 from delensbench.datasets.layout import unit_parts
 from delensbench.datasets.recipe import load_recipe, shipped_recipes
 from delensbench.datasets.store import Store, StorePath
+from delensbench.datasets.upgrade import upgrade
 from delensbench.datasets.verification import find_bad_units
-from delensbench.errors import StoreError
+from delensbench.errors import InputError, StoreError
 from delensbench.log import log
 from delensbench.storage.archive import (
     MANIFEST,
@@ -23,6 +24,7 @@ from delensbench.storage.archive import (
 )
 from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import Location, locate
+from delensbench.storage.variable import table_path
 
 _CONNECTIONS = 16
 _BYTES_IN_FLIGHT = 1e9
@@ -35,24 +37,45 @@ def download(
     skies: SkyChoice = None,
     layers: Names = None,
     rotations: int | None = None,
+    with_truth: bool = False,
 ) -> None:
-    """Copy a dataset from a URL or a folder; by default, the alm layer of every sky that it has.
+    """Copy a dataset, checking every file. Run again, it fetches only what is missing or damaged.
 
-    `source` may also be a recipe. Its mirrors are then used or, if it lists none, the data are made here.
-    Run again, it fetches only what is missing or damaged.
+    Parameters
+    ----------
+    source
+        A URL, a folder or a recipe. A recipe's mirrors are used or, if it lists none, the data are made here.
+    store
+        Where the copy goes.
+    splits, skies, layers, rotations
+        What to take, as for `generate`; by default, the alm layer of every sky that the source has.
+    with_truth
+        Must be true to copy the organiser's store of a sealed challenge, which holds the hidden truth.
     """
-    layers = layers or "alm"
+    layers, target = layers or "alm", locate(store)
     is_name = source in shipped_recipes() and not (Path(str(source)) / MANIFEST).exists()
     if not (is_name or str(source).endswith(".toml")):
-        _copy(Store.open(source), locate(store), splits, skies, layers, rotations)
+        origin = Store.open(source)
+        _require_public(origin, with_truth)
+        _copy(origin, target, splits, skies, layers, rotations)
     elif (recipe := load_recipe(str(source))).mirrors:
         origin = _first_mirror(recipe.mirrors, recipe.identity)
-        _require_fingerprints(_copy(origin, locate(store), splits, skies, layers, rotations), origin)
+        _require_public(origin, with_truth)
+        _require_fingerprints(_copy(origin, target, splits, skies, layers, rotations), origin)
     else:
         log.info("%s lists no mirror, so it is regenerated here and checked against its fingerprints", recipe.name)
-        generate(recipe, store, splits, skies, layers, rotations)
+        generate(recipe, target, splits, skies, layers, rotations)
     if layers == "alm":
-        log.info("Maps and patches are computed when read. To store them: delensbench materialize %s", store)
+        log.info("Maps and patches are computed when read. To store them: delensbench materialize %s", target)
+
+
+def _require_public(origin: Store, with_truth: bool) -> None:
+    """Whichever skies are chosen, a copy's manifest has the parameters of them all."""
+    if origin.recipe.seal and not with_truth and origin.layout != origin.layout.without_truth():
+        raise StoreError(
+            f"{origin} is the organiser's store of a sealed challenge, and a copy would hold its hidden truth. "
+            "Make the participants' copy with `delensbench publish`, or pass --with-truth for a private one"
+        )
 
 
 def _first_mirror(mirrors: tuple[str, ...], identity: str) -> Store:
@@ -60,7 +83,7 @@ def _first_mirror(mirrors: tuple[str, ...], identity: str) -> Store:
     for mirror in mirrors:
         try:
             origin = Store.open(mirror)
-        except StoreError as error:
+        except (InputError, StoreError) as error:
             problems.append(str(error))
             continue
         if origin.identity == identity:
@@ -86,13 +109,13 @@ def _copy(
     with writing(target, new) as archive:
         store = same_dataset(archive, origin.layout)
         todo = units_to_make(store, wanted, None)
-        if not todo:
-            return store
-        units = [unit for unit in todo if unit != METADATA_UNIT]
-        _require_offered(origin, units)
-        archive.begin(todo)
-        copy_units(origin.archive, archive, units, "Downloading")
-        archive.record_metadata(store.zarr_groups())
+        if todo:
+            units = [unit for unit in todo if unit != METADATA_UNIT]
+            _require_offered(origin, units)
+            archive.begin(todo)
+            copy_units(origin.archive, archive, units, "Downloading")
+            archive.record_metadata(store.zarr_groups())
+        upgrade(store, wanted)
     return store
 
 
@@ -102,7 +125,12 @@ def _require_offered(origin: Store, units: list[str]) -> None:
         unit = origin.archive.manifest.units.get(name)
         if unit is None:
             raise StoreError(f"{origin} does not have {name}; take its alm layer, then run `delensbench materialize`")
-        if {path: size for path, (size, _) in unit.files.items()} != origin.layout.unit_files(name):
+        listed = {path: size for path, (size, _) in unit.files.items()}
+        expected = origin.layout.unit_files(name)
+        for path, size in expected.items():
+            if listed.get(table_path(path), size) < size:  # a file may have a CRC table, which is smaller than it
+                del listed[table_path(path)]
+        if listed != expected:
             raise StoreError(f"the manifest of {origin} lists the wrong files for {name}; tell its publisher")
 
 
@@ -113,8 +141,12 @@ def copy_units(origin: Archive, target: Archive, names: list[str], title: str, r
 
     def arrived(name: str) -> None:
         left[name] -= 1
-        if record and not left[name]:
+        if left[name]:
+            return
+        if record:
             target.record({name: units[name]})
+        else:
+            target.confirm_lock()
 
     tasks = {
         path: Task(partial(_copy_file, origin, Archive(target.location, origin.manifest), name, path))

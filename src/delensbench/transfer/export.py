@@ -11,8 +11,10 @@ from delensbench.formats.fits_writing import write_fits
 from delensbench.log import log
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
+from delensbench.storage.folder import Folder, local_path
 from delensbench.storage.jobs import Job, Task
-from delensbench.storage.location import Folder, format_size
+from delensbench.storage.location import format_size
+from delensbench.transfer.exported_files import BLANK_DIGEST, DIGEST_CARD, is_intact, make_way, stamp
 
 VARIABLES = ("observed", "lensed", "unlensed", "phi")
 _BYTES_PER_PIXEL = 50  # a task's peak memory
@@ -26,16 +28,35 @@ def export(
     variables: Names = "observed",
     teb: bool = False,
 ) -> list[Path]:
-    """Write OUT/VARIABLE/SKY.fits in RING order: T, Q and U, or with `teb` T, E and B.
+    """Write OUT/VARIABLE/SKY.fits in RING order.
 
-    A file that this dataset has already put there is kept, and any other is refused.
+    Run again, it keeps the files that are as it wrote them, and writes the others again. An edited file is first
+    renamed SKY.fits.changed-N. A file that is not this export's is refused.
+
+    Parameters
+    ----------
+    store, out
+        The dataset, and the folder for the files.
+    splits, skies
+        By default, every sky that the store holds.
+    variables
+        Some of observed, lensed and unlensed, in μK; and phi, in rad².
+    teb
+        Write T, E and B in place of T, Q and U.
+
+    Returns
+    -------
+    The paths of the files, whether written or kept.
     """
-    source, folder = Store.open(store), Path(out).resolve()
+    source, folder = Store.open(store), local_path(out)
     names, chosen = source.skies(splits, skies), choose("variable", variables or "observed", VARIABLES)
     if chosen != ["observed"]:
         source.require_truth(names)
     paths = {(variable, sky): folder / variable / f"{sky}.fits" for variable in chosen for sky in names}
-    todo = {key: path for key, path in paths.items() if not _is_exported(path, _cards(source, *key, teb))}
+    todo = {key: path for key, path in paths.items() if not is_intact(path, _cards(source, *key, teb))}
+    # File by file, since exports of other skies may be writing here now.
+    for variable, sky in paths:
+        Folder(folder / variable).sweep(f"{sky}.fits.*")
     pixels = 12 * source.recipe.nside**2
     size = sum(4 * pixels * (1 if variable == "phi" else 3) for variable, _ in todo)
     log.info("%d files, %s, to write to %s", len(todo), format_size(size), folder)
@@ -54,22 +75,9 @@ def _cards(store: Store, variable: str, sky: str, teb: bool) -> dict[str, Any]:
     cards["BASIS"] = "TEB" if teb else "TQU"
     if variable == "observed":
         instrument = store.layout.skies[sky].instrument
-        cards |= {"FWHM": instrument.beam_fwhm, "NOISE_T": instrument.noise_t, "NOISE_P": instrument.noise_p}
+        cards["FWHM"] = instrument.beam_fwhm / 60  # HEALPix defines this card in degrees
+        cards |= {"NOISE_T": instrument.noise_t, "NOISE_P": instrument.noise_p}
     return cards
-
-
-def _is_exported(path: Path, cards: dict[str, Any]) -> bool:
-    from astropy.io import fits
-
-    if not path.exists():
-        return False
-    try:
-        header = fits.getheader(path, 1)
-    except (OSError, IndexError):
-        header = {}
-    if any(header.get(key) != cards[key] for key in ("DATASET", "SKY", "CONTENT", "BASIS")):
-        raise StoreError(f"{path} exists and is not this export's; choose a new folder")
-    return True
 
 
 def _export_sky(store: Store, variable: str, sky: str, teb: bool, path: Path) -> None:
@@ -78,4 +86,7 @@ def _export_sky(store: Store, variable: str, sky: str, teb: bool, path: Path) ->
         maps = {"phi": alm_to_maps(alm, nside)}
     else:
         maps = dict(zip(FIELDS, alm_to_maps(alm, nside))) if teb else dict(zip("TQU", alm_to_tqu(alm, nside)))
-    write_fits(path, maps, "RING", _cards(store, variable, sky, teb))
+    with Folder(path.parent).replacing(path.name, path.suffix) as new_file:
+        write_fits(new_file, maps, "RING", _cards(store, variable, sky, teb) | {DIGEST_CARD: BLANK_DIGEST})
+        stamp(new_file)
+        make_way(path, new_file)
