@@ -36,6 +36,10 @@ def test_a_build_replaces_only_its_own_files(entries, tmp_path):
     delensbench.build_leaderboard(entries, out)
     assert [path.stem for path in (out / "methods").iterdir()] == [kept.stem]
     assert (out / "CNAME").exists()
+    for listing, message in (("", "is damaged"), ("[1]", "is damaged"), ("[]", "not an earlier build's")):
+        (out / ".delensbench-site").write_text(listing)
+        with pytest.raises(InputError, match=message):
+            delensbench.build_leaderboard(entries, out)
 
 
 @pytest.mark.slow

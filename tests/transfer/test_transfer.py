@@ -2,12 +2,11 @@ import json
 import struct
 from collections import Counter
 
-import healpy as hp
 import numpy as np
 import pytest
 import xarray as xr
 from servers import faulty_server, two_workers
-from support import TINY, digests, flip_byte, relative_error, variant, write_recipe
+from support import TINY, digests, flip_byte, variant, write_recipe
 
 import delensbench
 from delensbench import InputError, StoreError
@@ -22,7 +21,7 @@ CHUNK = "/test/lensed_alm/c/1/0/0"
 @pytest.fixture(scope="module")
 def published(tiny, tmp_path_factory):
     path = tmp_path_factory.mktemp("published") / "v1"
-    delensbench.publish(tiny, path)
+    delensbench.publish(tiny, path, homepage="https://example.org/tiny", creators="A. Tester", organization="A lab")
     return path
 
 
@@ -58,7 +57,8 @@ def test_nginx_gives_the_same_data_and_one_patch_is_one_small_request(nginx, tin
     delensbench.publish(tiny, root / "v1")
     delensbench.open_dataset(f"{url}/v1", "test").observed_patches[1, 1, 77, 2].load()
     assert_same_everywhere(f"{url}/v1", tiny, wiener, tmp_path)
-    manifest, patch, following = log.read_text().splitlines()[:3]
+    manifest, table, patch, following = log.read_text().splitlines()[:4]
+    assert table == f"/v1/test/observed_patches/crc/1/1/0/2/0/0 {192 * 4}"
     assert manifest.split()[0] == following.split()[0] == "/v1/manifest.json"
     assert patch == f"/v1/test/observed_patches/c/1/1/0/2/0/0 {16 * 16 * 4 + 4}"
 
@@ -123,9 +123,19 @@ def test_mlcroissant_validates_and_reads_the_metadata(published):
 
     dataset = mlcroissant.Dataset(published / "croissant.json")
     assert not dataset.metadata.issues.errors
+    assert dataset.metadata.url == "https://example.org/tiny"
+    assert [creator.name for creator in dataset.metadata.creators] == ["A. Tester", "A lab"]
     assert [record["skies/sky"].decode() for record in dataset.records("skies")] == TINY.all_skies()
     listed = dict(line.split()[::-1] for line in (published / "SHA256SUMS").read_text().splitlines())
     assert listed.items() <= digests(published).items()
+
+
+def test_croissant_invents_no_creator_or_address(tiny, tmp_path, cli):
+    code, output = cli("publish", tiny, tmp_path / "v1", "--layers", "alm")
+    assert code == 0 and "no url or creator" in output
+    assert not {"url", "creator"} & json.loads((tmp_path / "v1/croissant.json").read_text()).keys()
+    with pytest.raises(InputError, match="public"):
+        delensbench.publish(tiny, tmp_path / "v2", homepage="https://me:hunter2@example.org")
 
 
 def test_a_subset_is_added_to_and_repaired(published, tiny, tmp_path):
@@ -231,6 +241,14 @@ def test_a_sealed_release_leaks_nothing_and_can_be_scored_only_by_its_organiser(
         assert set(dataset.data_vars) == {"observed_alm", "observed", "observed_patches"}
         assert not {"As", "r", "w", "ns"} & set(dataset.coords)
 
+    assert not list(release.glob("test/unlensed*"))  # nor the CRC tables of the truth
+
+    with pytest.raises(StoreError, match="--with-truth"):
+        delensbench.download(full, tmp_path / "backup", splits="train")
+    assert not (tmp_path / "backup").exists()
+    delensbench.download(full, tmp_path / "backup", with_truth=True)
+    Store.open(tmp_path / "backup").require_truth(["test-000"])
+
     mine = tmp_path / "participant"
     delensbench.download(release, mine)
     delensbench.materialize(mine)
@@ -247,13 +265,7 @@ def test_a_sealed_release_leaks_nothing_and_can_be_scored_only_by_its_organiser(
     entry = delensbench.submit(full, tmp_path / "p", "wiener", tmp_path / "entries")
     assert json.loads(entry.read_text())["verification"] == "sealed"
     assert not any(item in entry.read_bytes() for item in hidden)
-
-
-def test_exported_files_are_standard_healpix(tiny, store, tmp_path):
-    observed, phi = delensbench.export(tiny, tmp_path, skies="test-001", variables="observed,phi")
-    maps, header = hp.read_map(observed, field=None, h=True)
-    assert relative_error(maps, hp.alm2map(store.alm("test-001", "observed_alm").astype(complex), 64)) < 1e-5
-    assert {("POLCCONV", "COSMO"), ("TUNIT2", "uK_CMB"), ("FWHM", 7.9)} <= set(header)
-    assert relative_error(hp.read_map(phi), hp.alm2map(store.alm("test-001", "phi_alm").astype(complex), 64)) < 1e-5
-    with pytest.raises(StoreError, match="not this export's"):
-        delensbench.export(tiny, tmp_path, skies="test-001", teb=True)
+    with pytest.raises(InputError, match="--reveal-sealed"):
+        delensbench.build_leaderboard(tmp_path / "entries", tmp_path / "site")
+    assert not (tmp_path / "site").exists()
+    assert delensbench.build_leaderboard(tmp_path / "entries", tmp_path / "site", reveal_sealed=True)

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from support import command
@@ -38,11 +39,24 @@ def test_every_public_name_exists():
         ("delens {tmp}/no.fits {tmp}/out.fits --beam 5 --noise 1,5", "decimal comma"),
         ("submit {tiny} {tmp} {tmp}/card.toml", "cannot read"),
         ("download nonsense://x {tmp}/s", "cannot open"),
+        ("info http://[bad", "not a valid URL"),
+        ("info http://127.0.0.1:port/x", "not a valid URL"),
+        ("info ~no-such-user/x", "cannot use the path"),
+        ("export {tiny} ~no-such-user/x", "cannot use the path"),
+        ("generate " + "x" * 300 + " {tmp}/s", "File name too long"),
+        ("evaluate {tiny} {tmp} --check --json {tmp}/scores.json", "leave one of them out"),
     ],
 )
 def test_a_mistake_gets_one_message(cli, tiny, tmp_path, arguments, message):
     code, output = cli(*arguments.format(tiny=tiny, tmp=tmp_path).split())
     assert code == 1 and output.count("Error: ") == 1 and message in output
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't start new thread")])
+def test_running_out_of_memory_gets_one_message(cli, monkeypatch, error):
+    monkeypatch.setattr("delensbench.datasets.summary.info", Mock(side_effect=error))
+    code, output = cli("info", "store")
+    assert code == 1 and output.startswith("Error: out of memory") and output.count("\n") == 1
 
 
 def test_info_and_evaluate_print_their_tables(cli, tiny, wiener):

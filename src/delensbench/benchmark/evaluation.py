@@ -1,5 +1,6 @@
 """`evaluate` and `check_predictions`, one task for each sky."""
 
+import json
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from delensbench.errors import InputError, StoreError
 from delensbench.formats.maps import Conventions
 from delensbench.settings import Settings
 from delensbench.storage.jobs import Job, Task
-from delensbench.storage.location import Folder
+from delensbench.storage.outputs import OutputFile
 
 _BYTES_PER_PIXEL = 50  # a task's peak memory
 
@@ -75,9 +76,29 @@ class Evaluation(Settings):
             raise InputError(f"there is no {metric} of {field} for {shift or split}")
         return row.mean
 
-    def write_json(self, path: str | Path) -> None:
-        path = Path(path).resolve()
-        Folder(path.parent).write(path.name, [self.model_dump_json(indent=1).encode(), b"\n"])
+    def write_json(self, path: str | Path, overwrite: bool = False) -> None:
+        """Save every score.
+
+        Parameters
+        ----------
+        path
+            A new file, or one that holds earlier scores.
+        overwrite
+            Replace a file of any other kind too.
+        """
+        scores_file(path, overwrite).write(self.model_dump_json(indent=1).encode() + b"\n")
+
+
+def scores_file(path: str | Path, overwrite: bool) -> OutputFile:
+    """The file that `Evaluation.write_json` writes."""
+
+    def holds_scores(content: bytes) -> bool:
+        try:
+            return {"evaluator_version", "summary", "scores"} <= json.loads(content).keys()
+        except (ValueError, AttributeError, RecursionError):
+            return False
+
+    return OutputFile(path, holds_scores, overwrite)
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """`plot`: the paper's kinds of figure, from any store and predictions."""
 
+import hashlib
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,12 @@ from delensbench.benchmark.sources import open_predictions
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
 from delensbench.formats.maps import Conventions
+from delensbench.redaction import without_credentials
 from delensbench.sky.harmonics import FIELDS, power_spectrum, safe_divide
 from delensbench.sky.healpix import alm_to_maps
 from delensbench.sky.patches import PATCH_COUNT
 from delensbench.sky.rotations import rotate_alm, rotated_patches
+from delensbench.storage.outputs import OutputFile
 
 KINDS = ("spectra", "layout", "patches", "delensed")
 POWER_LABEL = "ℓ(ℓ+1)Cℓ/2π  [μK²]"
@@ -25,6 +29,7 @@ POWER_LABEL = "ℓ(ℓ+1)Cℓ/2π  [μK²]"
 STYLE: Any = {"text.parse_math": False, "axes.formatter.use_mathtext": False, "svg.hashsalt": "delensbench"}
 _BINS = 100
 _LAYOUT_WIDTH = 1400  # pixels
+_EXIF_SOFTWARE = 305  # the tag's number
 
 
 def log_axis(axis: Any) -> None:
@@ -43,10 +48,12 @@ def plot(
     patch: int = 100,
     rotation: int = 0,
     conventions: Conventions | None = None,
+    overwrite: bool = False,
 ) -> Figure:
     """Draw one sky: by default, the first test sky held. The suffix of `out` sets the format.
 
-    `spectra` and `layout` need only the store; `patches` and `delensed` show predictions.
+    `spectra` and `layout` need only the store; `patches` and `delensed` show predictions. `out` may be an earlier
+    plot of that name; to replace any other file takes `overwrite`.
     """
     if kind not in KINDS:
         raise InputError(f"unknown plot {kind!r}: choose from {', '.join(KINDS)}")
@@ -61,7 +68,11 @@ def plot(
     figure = Figure(layout="constrained")
     if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise InputError(f"{out}: end the name with a picture format, such as .png, .pdf or .svg")
-    found = {str(path): _read(dataset, path, sky, conventions) for path in paths}
+    # The mark depends on the file's name, since a document that embeds a figure may copy its metadata.
+    mark = "delensbench plot " + hashlib.sha256(bytes(Path(out.name))).hexdigest()[:12]
+    output = OutputFile(out, lambda content: mark.encode() in content, overwrite)
+    output.require_free()
+    found = {without_credentials(path): _read(dataset, path, sky, conventions) for path in paths}
 
     with matplotlib.rc_context(STYLE):
         if kind == "spectra":
@@ -69,17 +80,29 @@ def plot(
         elif kind == "layout":
             _draw_layout(figure, dataset, sky, rotation)
         elif kind == "patches":
-            _draw_patches(figure, dataset, sky, found[str(paths[0])], patch, rotation)
+            _draw_patches(figure, dataset, sky, found[without_credentials(paths[0])], patch, rotation)
         else:
             _draw_delensed(figure, dataset, sky, found)
         detail = {"layout": f", rotation {rotation}", "patches": f", rotation {rotation}, patch {patch}"}
         figure.suptitle(f"{dataset.recipe.name}, {sky}{detail.get(kind, '')}")
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(out, dpi=130)
-        except OSError as error:
-            raise InputError(f"cannot write {out}: {error.strerror}") from error
+        output.write(_picture(figure, out.suffix[1:].lower(), mark))
     return figure
+
+
+def _picture(figure: Figure, file_format: str, mark: str) -> bytes:
+    """The figure's file, with `mark` in its metadata if the format has any."""
+    options: dict[str, Any] = {}
+    if file_format in ("png", "pdf", "svg", "eps", "ps"):
+        options["metadata"] = {"Creator": mark}
+    elif file_format in ("jpg", "jpeg", "tif", "tiff", "webp"):
+        from PIL.Image import Exif
+
+        exif = Exif()
+        exif[_EXIF_SOFTWARE] = mark
+        options["pil_kwargs"] = {"exif": exif}
+    content = io.BytesIO()
+    figure.savefig(content, format=file_format, dpi=130, **options)
+    return content.getvalue()
 
 
 def _read(dataset: Store, path: Any, sky: str, conventions: Conventions | None) -> Prediction:

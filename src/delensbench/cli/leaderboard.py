@@ -71,10 +71,13 @@ def check(
 def build(
     entries: Entries = _ENTRIES,
     out: Annotated[Path, Option(metavar="DIR", help="Where the site goes.")] = Path("site"),
+    reveal_sealed: Annotated[
+        bool, Option("--reveal-sealed", help="Show sealed entries, with their skies' scores and the truth's spectra.")
+    ] = False,
 ) -> None:
     """Write the static site, with Markdown and CSV tables."""
     from delensbench.cli.tables import print_board
 
-    for one in delensbench.build_leaderboard(entries, out):
+    for one in delensbench.build_leaderboard(entries, out, reveal_sealed):
         print_board(one)
     print(f"\nThe leaderboard is {out / 'index.html'}")

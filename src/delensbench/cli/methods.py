@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 import delensbench
 from delensbench.cli import options
 from delensbench.errors import InputError
+from delensbench.redaction import without_credentials
 
 app = Typer()
 
@@ -63,6 +64,7 @@ def evaluate(
     splits: options.Splits = None,
     skies: options.Skies = None,
     json: Annotated[Path | None, Option(metavar="FILE", help="Also write every score here.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Let --json replace a file that is not scores.")] = False,
     check: Annotated[bool, Option("--check", help="Only list the problems. Needs no truth.")] = False,
     unit: options.Unit = None,
     ordering: options.Ordering = None,
@@ -72,17 +74,22 @@ def evaluate(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Score predictions against the truth."""
+    from delensbench.benchmark.evaluation import scores_file
     from delensbench.cli.tables import print_evaluation
 
+    if json and check:
+        raise InputError("--check makes no scores for --json to write; leave one of them out")
+    if json:
+        scores_file(json, overwrite).require_free()
     conventions = delensbench.Conventions(unit, ordering, polarization, columns, allow_uncorrelated)
     if check:
         options.fail_on(delensbench.check_predictions(store, predictions, splits, skies, conventions, scheduler))
-        print(f"{predictions} is ready to be scored.")
+        print(f"{without_credentials(predictions)} is ready to be scored.")
         return
     evaluation = delensbench.evaluate(store, predictions, splits, skies, conventions, scheduler)
     print_evaluation(evaluation)
     if json:
-        evaluation.write_json(json)
+        evaluation.write_json(json, overwrite)
 
 
 @app.command()
@@ -94,6 +101,7 @@ def plot(
     sky: Annotated[str | None, Option(metavar="NAME", help="By default, the first test sky.")] = None,
     patch: int = 100,
     rotation: int = 0,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that is not an earlier plot.")] = False,
     unit: options.Unit = None,
     ordering: options.Ordering = None,
     polarization: options.Polarization = None,
@@ -101,7 +109,7 @@ def plot(
 ) -> None:
     """Draw a sky's spectra, the patch layout, or a prediction's patches or spectra."""
     conventions = delensbench.Conventions(unit, ordering, polarization, columns, allow_uncorrelated=True)
-    delensbench.plot(kind, store, out, predictions or [], sky, patch, rotation, conventions)
+    delensbench.plot(kind, store, out, predictions or [], sky, patch, rotation, conventions, overwrite)
     print(out)
 
 

@@ -5,7 +5,7 @@ import re
 import statistics
 import unicodedata
 from datetime import date
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -17,6 +17,7 @@ from delensbench.benchmark.sources import RunOutput, Source, open_predictions
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
 from delensbench.formats.maps import Conventions
+from delensbench.redaction import public_value
 from delensbench.settings import Settings, read_limited, read_toml, validate
 from delensbench.storage.location import Folder
 
@@ -99,10 +100,20 @@ def read_entry(path: Path) -> Entry:
     return validate(Entry, read_limited(path, MAX_ENTRY_BYTES).removeprefix(b"\xef\xbb\xbf"), path)
 
 
-def write_entry(entry: Entry, path: Path) -> None:
+def _name_taken(path: Path) -> InputError:
+    return InputError(f"{path} exists; pass --replace, or give the method another name")
+
+
+def write_entry(entry: Entry, path: Path, replace: bool = True) -> None:
+    """Write an entry, whole or not at all. Unless `replace`, only the first of several writers of a path succeeds."""
     # A line for each record, so that a change to one score is a change to one line.
     text = re.sub(r"\n {4,}(?=[^ ])|\n {3}(?=[}\]])", " ", entry.model_dump_json(indent=1))
-    Folder(path.parent.resolve()).write(path.name, [text.encode(), b"\n"])
+    try:
+        Folder(path.parent.resolve()).write(
+            path.name, [text.encode(), b"\n"], mode="overwrite" if replace else "create"
+        )
+    except FileExistsError:
+        raise _name_taken(path) from None
 
 
 def submit(
@@ -119,7 +130,7 @@ def submit(
     recipe = dataset.recipe
     path = Path(entries) / f"{entry_slug(method.name, recipe.name, dataset.identity)}.json"
     if path.exists() and not replace:
-        raise InputError(f"{path} exists; pass --replace, or give the method another name")
+        raise _name_taken(path)
     source = open_predictions(predictions, dataset, conventions or Conventions())
     skies = _required_skies(dataset, source)
     role: Role = "method"
@@ -133,7 +144,7 @@ def submit(
         submitted=date.today(),
         evaluation=evaluate(store, predictions, None, skies, conventions, scheduler),
     )
-    write_entry(entry, path)
+    write_entry(entry, path, replace)
     return path
 
 
@@ -158,7 +169,7 @@ def _with_run(card: MethodCard, source: RunOutput, skies: list[str]) -> MethodCa
     runs = [source.store.sky_run(sky) for sky in skies]
     threads = statistics.mode(run.threads for run in runs)
     measured = {
-        "settings": card.settings | {key: _public(value) for key, value in source.store.record.method.settings.items()},
+        "settings": card.settings | _public_settings(source.store.record.method.settings),
         "hardware": card.hardware or ", ".join(sorted({run.hardware for run in runs})),
         "seconds_per_sky": statistics.fmean(run.seconds for run in runs if run.threads == threads),
         "threads": threads,
@@ -166,8 +177,7 @@ def _with_run(card: MethodCard, source: RunOutput, skies: list[str]) -> MethodCa
     return validate(MethodCard, card.model_dump() | measured, f"the settings of {source}")
 
 
-def _public(value: Any) -> Any:
-    """A path on the submitter's machine tells readers nothing, and may tell them too much."""
-    if isinstance(value, bool | int | float):
-        return value
-    return PurePath(value).name if isinstance(value, str) and PurePath(value).is_absolute() else str(value)[:300]
+def _public_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without secrets or private paths, and with anything but a number as short text."""
+    public = public_value(settings)
+    return {key: value if isinstance(value, bool | int | float) else str(value)[:300] for key, value in public.items()}
