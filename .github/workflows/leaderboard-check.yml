@@ -13,17 +13,23 @@ jobs:
     timeout-minutes: 15
     steps:
       # The checker comes from the target branch. Only the entries are taken from the pull request, as data.
-      - uses: actions/checkout@v4
-        with:
-          ref: ${{ github.event.pull_request.base.sha }}
-          path: base
-          persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           path: proposed
+          fetch-depth: 2
           sparse-checkout: leaderboard/entries
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      # That is a merge commit. Its first parent is the branch as merged, which the event's base.sha can lag.
+      - id: target
+        run: |
+          sha=$(git -C proposed rev-parse HEAD^1)
+          echo "sha=$sha" >> "$GITHUB_OUTPUT"
+      - uses: actions/checkout@v6
+        with:
+          ref: ${{ steps.target.outputs.sha }}
+          path: base
+          persist-credentials: false
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install ./base

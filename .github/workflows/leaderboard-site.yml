@@ -16,15 +16,16 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install .
-      - run: delensbench leaderboard build --out site
-      - uses: actions/upload-pages-artifact@v3
+      # Set the repository variable REVEAL_SEALED to true once every sealed challenge among the entries has ended.
+      - run: delensbench leaderboard build --out site ${{ vars.REVEAL_SEALED == 'true' && '--reveal-sealed' || '' }}
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: site
 
@@ -39,4 +40,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
