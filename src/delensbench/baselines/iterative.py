@@ -4,6 +4,7 @@ It descends the posterior by L-BFGS, starting from the quadratic estimate.
 """
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 

@@ -58,9 +58,8 @@ class Posterior:
         lensing = LensingOperator(self.model, phi)
         start = near.solution.unlensed if near else lensing.undo(self._estimate.lensed)
         solution = self._solver.solve(lensing, start, tolerance)
-        pull = filter_alm(phi, safe_divide(1.0, self.model.phi_power)) + self._estimate.local.apply(
-            self._curvature, phi
-        )
+        pull = filter_alm(phi, safe_divide(1.0, self.model.phi_power))
+        pull += self._estimate.local.apply(self._curvature, phi)
         objective = (solution.chi_squared + inner_product(phi, pull)) / 2
         return State(position, phi, solution, pull, objective), lensing
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from delensbench.benchmark.method import Prediction, Role
 from delensbench.datasets.layout import alm_variable, labels
-from delensbench.datasets.recipe import Recipe
+from delensbench.datasets.recipe import StoredRecipe
 from delensbench.datasets.skies import index_of, split_of
 from delensbench.settings import validate
 from delensbench.sky.harmonics import FIELDS
@@ -29,7 +29,7 @@ class RunRecord(BaseModel):
     """A predictions manifest's header."""
 
     identity: str
-    recipe: Recipe
+    recipe: StoredRecipe
     method: MethodRecord
 
 

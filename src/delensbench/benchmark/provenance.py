@@ -1,20 +1,20 @@
 """What a predictions store records of the method that made it, and how two records differ."""
 
 import hashlib
-import json
 
 from delensbench.benchmark.digest import code_digest
 from delensbench.benchmark.method import Method
 from delensbench.benchmark.predictions import MethodRecord, RunRecord
 from delensbench.benchmark.rescale import rescale
 from delensbench.datasets.recipe import Recipe
+from delensbench.redaction import public_value
 
 
 def describe_run(method: Method, digests: tuple[str, str], recipe: Recipe) -> RunRecord:
-    settings = json.loads(json.dumps(method.settings, default=str))
+    settings = public_value(method.settings)
     code, chosen = digests
     described = MethodRecord(
-        name=method.name, role=method.role, settings=settings, code_digest=code, settings_digest=chosen
+        name=public_value(method.name), role=method.role, settings=settings, code_digest=code, settings_digest=chosen
     )
     return RunRecord(identity=recipe.identity, recipe=recipe, method=described)
 

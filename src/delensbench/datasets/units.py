@@ -16,7 +16,7 @@ from delensbench.sky.rotations import rotated_patches
 from delensbench.sky.simulation import simulate
 from delensbench.sky.spectra import Cosmology, Spectra
 from delensbench.sky.threads import thread_map
-from delensbench.storage.archive import FileRecord, Unit, write_file
+from delensbench.storage.archive import FileRecord, Unit, write_array
 
 Units = dict[str, Unit]
 
@@ -27,8 +27,7 @@ def _write(store: Store, sky: str, name: str, values: np.ndarray, **position: in
     if values.ndim > len(variable.file_dims):
         written = thread_map(lambda field: _write(store, sky, name, values[field], field=field, **position), range(3))
         return {path: record for files in written for path, record in files.items()}
-    path = variable.file(sky=index_of(sky), **position)
-    return write_file(store.archive.location, path, variable.encode(values))
+    return write_array(store.archive.location, variable, values, sky=index_of(sky), **position)
 
 
 def _spectra(store: Store, cosmology: Cosmology) -> Spectra:
@@ -38,7 +37,7 @@ def _spectra(store: Store, cosmology: Cosmology) -> Spectra:
 def make_fiducial(store: Store) -> Units:
     variable = store.layout.fiducial
     table = _spectra(store, store.recipe.fiducial).as_table()
-    return {FIDUCIAL_UNIT: Unit(files=write_file(store.archive.location, variable.file(), variable.encode(table)))}
+    return {FIDUCIAL_UNIT: Unit(files=write_array(store.archive.location, variable, table))}
 
 
 def make_alm(store: Store, name: str, seed: np.random.SeedSequence) -> Units:
