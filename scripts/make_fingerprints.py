@@ -15,7 +15,8 @@ lines = []
 for name in (name for split in SPLITS for name in recipe.sky_names(split)):
     info = describe_sky(recipe, name)
     spectra = theory_spectra(info.true_cosmology, recipe.lmax_drawn)
-    sky = simulate(spectra, info.instrument, recipe.lmax, sky_seed(recipe, name, "fields"))
+    seed = sky_seed(recipe, name, "fields")
+    sky = simulate(spectra, info.instrument, recipe.lmax, seed, recipe.footprint, info.foregrounds)
     lines.append(f'"{name}": {json.dumps(fingerprint(sky))}')
     print(name, flush=True)
 path = resources.DATASETS / "fingerprints" / f"{recipe.name}-{recipe.identity}.json"

@@ -1,3 +1,4 @@
+from .baselines.delensing import delens_given as delens_given
 from .baselines.unetpp.config import TrainingRecord as TrainingRecord
 from .benchmark.evaluation import Evaluation as Evaluation
 from .benchmark.evaluation import check_predictions as check_predictions
@@ -41,6 +42,7 @@ from .sky.rotations import rotate_alm as rotate_alm
 from .sky.rotations import rotated_patches as rotated_patches
 from .sky.rotations import rotation_ensemble as rotation_ensemble
 from .sky.simulation import Sky as Sky
+from .sky.simulation import SurveySky as SurveySky
 from .sky.spectra import Cosmology as Cosmology
 from .sky.spectra import Spectra as Spectra
 from .transfer.downloading import download as download

@@ -33,6 +33,7 @@ class DatasetRecord(Settings):
     nside: int
     lmax: int
     sealed: bool
+    survey: bool = False  # a cut sky, whose B scores are of the lensing template
     test_skies: int = Field(ge=0, le=1000)  # in the recipe
     ood_skies: int = Field(ge=0, le=1000)
 
@@ -44,6 +45,7 @@ def describe_dataset(recipe: Recipe) -> DatasetRecord:
         nside=recipe.nside,
         lmax=recipe.lmax,
         sealed=recipe.seal is not None,
+        survey=recipe.survey is not None,
         test_skies=recipe.skies.test,
         ood_skies=recipe.skies.ood,
     )
@@ -165,6 +167,7 @@ def load_truth(dataset: Store, sky: str) -> Truth:
         dataset.spectra(sky),
         dataset.fiducial_spectra(),
         recipe.fiducial.r,
+        dataset.footprint,
     )
 
 

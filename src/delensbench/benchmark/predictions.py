@@ -42,6 +42,10 @@ class SkyRun(BaseModel):
     hardware: str
 
 
+def _array_name(field: str) -> str:
+    return "alm" if field in FIELDS else f"{field}_alm"
+
+
 class PredictionStore:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
@@ -60,8 +64,8 @@ class PredictionStore:
         return validate(SkyRun, self.archive.manifest.units[sky].notes, f"{self}: {sky}")
 
     def _place(self, sky: str, field: str) -> tuple[Variable, dict[str, int]]:
-        variable = alm_variable(self.record.recipe, split_of(sky), "phi_alm" if field == "phi" else "alm")
-        return variable, {"sky": index_of(sky), "field": (*FIELDS, "phi").index(field)}
+        variable = alm_variable(self.record.recipe, split_of(sky), _array_name(field))
+        return variable, {"sky": index_of(sky), "field": FIELDS.index(field) if field in FIELDS else 0}
 
     def read(self, sky: str) -> Prediction:
         places = {field: self._place(sky, field) for field in self.sky_run(sky).fields}
@@ -80,7 +84,7 @@ class PredictionStore:
         groups = {"": Group([], {}, attributes)}
         for sky in self.skies():
             split = split_of(sky)
-            names = ["alm", "phi_alm"] if "phi" in self.sky_run(sky).fields else ["alm"]
+            names = dict.fromkeys(["alm", *map(_array_name, self.sky_run(sky).fields)])
             coordinates = labels("sky", recipe.sky_names(split)) | labels("field", FIELDS)
             groups[split] = Group([alm_variable(recipe, split, name) for name in names], coordinates)
         return groups

@@ -21,8 +21,9 @@ def _smooth(values: np.ndarray) -> np.ndarray:
 def rescale(prediction: Prediction, observation: Observation) -> Prediction:
     lmax = observation.lmax
     modes = (2 * np.arange(lmax + 1) + 1.0) * (np.arange(lmax + 1) >= 2)
-    noise = observation.instrument.deconvolved_noise(lmax)
-    measured = power_spectrum(observation.alm) / observation.beam**2
+    footprint = observation.footprint
+    noise = observation.instrument.deconvolved_noise(lmax) * footprint.tapered_noise + observation.foregrounds
+    measured = power_spectrum(observation.alm) / (observation.beam**2 * footprint.tapered_fraction)
     rescaled = dict(prediction)
     for index, field in enumerate(FIELDS):
         if field not in prediction:
@@ -36,7 +37,7 @@ def rescale(prediction: Prediction, observation: Observation) -> Prediction:
         prior = 1 / (_PRIOR_WIDTH**2 * _SMOOTHING * np.sqrt(2 * np.pi))
         local = (_smooth(weight * ratio) + prior * overall) / (_smooth(weight) + prior)
         target = unlensed * np.maximum(local, _PRIOR_WIDTH)
-        rescaled[field] = filter_alm(prediction[field], _gain(power_spectrum(prediction[field]), target, modes))
+        rescaled[field] = filter_alm(prediction[field], _gain(footprint.local_power(prediction[field]), target, modes))
     return rescaled
 
 

@@ -21,6 +21,7 @@ from delensbench.errors import DelensbenchError, InputError, MethodError, StoreE
 from delensbench.formats.maps import Conventions, maps_from_arrays, name_rows
 from delensbench.hardware import processor_name
 from delensbench.log import log
+from delensbench.sky.footprint import Footprint
 from delensbench.sky.threads import thread_count
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, Unit, writing
 from delensbench.storage.audit import find_faults
@@ -38,11 +39,12 @@ def scored_skies(store: Store, splits: Names, skies: SkyChoice) -> list[str]:
 
 
 def observe(store: Store, sky: str) -> Observation:
-    recipe = store.recipe
-    instrument = store.layout.skies[sky].instrument
-    return Observation(
-        store.alm(sky, "observed_alm"), recipe.nside, instrument, store.fiducial_spectra(), recipe.rotations
-    )
+    recipe, footprint = store.recipe, store.footprint
+    known = recipe.nside, store.layout.skies[sky].instrument, store.fiducial_spectra(), recipe.rotations
+    if not (recipe.survey and isinstance(footprint, Footprint)):
+        return Observation(store.alm(sky, "observed_alm"), *known)
+    pixels = store.pixels(sky)
+    return Observation(footprint.tapered_alm(pixels, recipe.lmax), *known, footprint, pixels, recipe.survey.foregrounds)
 
 
 def predict(method: Method, observation: Observation, unbiased: bool, *truth: np.ndarray) -> Prediction:

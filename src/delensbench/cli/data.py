@@ -14,7 +14,9 @@ app = Typer()
 
 @app.command()
 def generate(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="demo, lite, paper or a TOML file.")],
+    recipe: Annotated[
+        str, Argument(metavar="RECIPE", help="demo, lite, paper, survey-lite, survey-deep or a TOML file.")
+    ],
     store: StoreArgument,
     splits: Splits = None,
     skies: Skies = None,

@@ -34,6 +34,7 @@ def print_store(info: "StoreInfo") -> None:
     print(f"{recipe.name} ({info.identity}) in {info.location}, format {info.format_version}")
     print(f"nside {recipe.nside}, lmax {recipe.lmax}, drawn to {recipe.lmax_drawn}, patches {recipe.nside // 4}²")
     print(f"beam {instrument.beam_fwhm}′, noise {instrument.noise_t} (T) and {instrument.noise_p} (P) μK·arcmin")
+    print(info.coverage)
     print("made with " + ", ".join(f"{name} {version}" for name, version in info.libraries.items()))
     rows = [
         [

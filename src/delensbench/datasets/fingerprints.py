@@ -10,7 +10,7 @@ import numpy as np
 
 from delensbench import resources
 from delensbench.sky.harmonics import alm_lmax, power_spectrum
-from delensbench.sky.simulation import Sky
+from delensbench.sky.simulation import ALM_NAMES, Sky
 
 # Band powers catch a changed spectrum; single coefficients, in units of their rms, a changed stream.
 POWER_TOLERANCE = 2e-3
@@ -22,7 +22,7 @@ Fingerprint = dict[str, list[list[float]]]
 
 def fingerprint(sky: Sky) -> Fingerprint:
     """For each variable and field: three band powers, then three coefficients."""
-    return {name: [_summarize(row) for row in np.atleast_2d(alm)] for name, alm in vars(sky).items()}
+    return {name: [_summarize(row) for row in np.atleast_2d(getattr(sky, name))] for name in ALM_NAMES}
 
 
 def _summarize(alm: np.ndarray) -> list[float]:

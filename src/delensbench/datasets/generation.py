@@ -6,17 +6,20 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from delensbench.choices import Names, SkyChoice, choose
-from delensbench.datasets.layout import FIDUCIAL_UNIT, Layout, unit_name, unit_parts
+from delensbench.datasets.layout import FIDUCIAL_UNIT, FOOTPRINT_UNIT, FootprintLayout, Layout, unit_name, unit_parts
 from delensbench.datasets.recipe import LAYERS, SPLITS, Recipe, load_recipe
 from delensbench.datasets.skies import describe_sky, read_secret, seal_recipe, select_skies, sky_seed, split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.datasets.theory import camb_version_for, require_camb_version
-from delensbench.datasets.units import make_alm, make_fiducial, make_maps, make_patches
+from delensbench.datasets.units import make_alm, make_fiducial, make_maps, make_patches, write_footprint
 from delensbench.datasets.upgrade import upgrade
 from delensbench.datasets.verification import find_bad_units
 from delensbench.errors import InputError, StoreError
 from delensbench.log import log
+from delensbench.sky.footprint import Footprint
 from delensbench.sky.rotations import tilings
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, existing_or_new, writing
 from delensbench.storage.jobs import Job, Task, require_memory
@@ -52,11 +55,14 @@ def generate(
     libraries = {name: version(name) for name in _LIBRARIES}
     libraries["camb"] = camb_version_for(cosmologies, recipe.lmax_drawn)
     layout = Layout(identity=recipe.identity, recipe=recipe, libraries=libraries, skies=infos)
+    if isinstance(footprint := recipe.footprint, Footprint):
+        touched = [footprint.touched_patches(rotation) for rotation in recipe.rotations]
+        layout.footprint = FootprintLayout(cells=len(footprint.cells), patches=touched)
     location = locate(store)
     new = Manifest(kind="dataset", header=layout.model_dump(mode="json"))
     require_room(same_dataset(existing_or_new(location, new), layout), wanted)
     with writing(location, new) as archive:
-        _fill(same_dataset(archive, layout), wanted, scheduler, key)
+        _fill(same_dataset(archive, layout), recipe, wanted, scheduler, key)
 
 
 def materialize(
@@ -70,12 +76,12 @@ def materialize(
     """Add the maps or patches layers to a store, from its alm."""
     found = Store.open(store, allow_unfinished=True)
     for unit in found.archive.manifest.pending:
-        if unit_parts(unit)[1] in ("alm", FIDUCIAL_UNIT):
+        if unit_parts(unit)[1] in ("alm", FIDUCIAL_UNIT, FOOTPRINT_UNIT):
             raise StoreError(f"{found} lacks {unit}; run `delensbench generate` or `download` again to finish it")
     wanted = plan_units(found.recipe, found.skies(splits, skies), layers or LAYERS, rotations)
     require_room(found, wanted)
     with writing(found.archive.location, found.archive.manifest) as archive:
-        _fill(Store(archive), wanted, scheduler, None)
+        _fill(Store(archive), found.recipe, wanted, scheduler, None)
 
 
 def plan_units(recipe: Recipe, skies: list[str], layers: str | Iterable[str], rotations: int | None) -> list[str]:
@@ -89,7 +95,8 @@ def plan_units(recipe: Recipe, skies: list[str], layers: str | Iterable[str], ro
     parts = [("alm", 0)]
     parts += [("maps", 0)] if "maps" in chosen else []
     parts += [("patches", k) for k in range(rotations)] if "patches" in chosen else []
-    return [FIDUCIAL_UNIT, *(unit_name(sky, *part) for sky in skies for part in parts)]
+    shared = [FIDUCIAL_UNIT, FOOTPRINT_UNIT] if recipe.survey else [FIDUCIAL_UNIT]
+    return [*shared, *(unit_name(sky, *part) for sky in skies for part in parts)]
 
 
 def same_dataset(archive: Archive, layout: Layout) -> Store:
@@ -131,12 +138,12 @@ def require_room(store: Store, wanted: list[str]) -> None:
 
 
 def _bytes_by_layer(layout: Layout, units: list[str]) -> Counter[str]:
-    """A recipe may have a million units, so only one of each split and layer is measured."""
-    sizes: dict[tuple[str, str], int] = {}
+    """A recipe may have a million units, so only one of each split, layer and rotation is measured."""
+    sizes: dict[tuple[str, str, int], int] = {}
     totals: Counter[str] = Counter()
     for unit in units:
-        sky, layer, _ = unit_parts(unit)
-        kind = (split_of(sky), layer)
+        sky, layer, rotation = unit_parts(unit)
+        kind = (split_of(sky), layer, rotation)
         if kind not in sizes:
             sizes[kind] = layout.unit_bytes(unit)
         totals[layer] += sizes[kind]
@@ -157,15 +164,20 @@ def units_to_make(store: Store, wanted: list[str], scheduler: str | None) -> lis
     return []
 
 
-def _fill(store: Store, wanted: list[str], scheduler: str | None, secret: bytes | None) -> None:
+def _fill(store: Store, recipe: Recipe, wanted: list[str], scheduler: str | None, secret: bytes | None) -> None:
+    """`recipe` is the store's, but may also know where its hits map is."""
     todo = units_to_make(store, wanted, scheduler)
     if todo:
         memory = _memory_per_task(store.recipe, todo)
         if scheduler is None:  # before the store is marked unfinished; a cluster's workers answer for themselves
             require_memory(memory)
             _require_spectra(store, todo)
-        tasks = _tasks(store, todo, secret)
+        new_skies = [sky for sky, layer, _ in map(unit_parts, todo) if layer == "alm"]
+        seeds = {sky: sky_seed(recipe, sky, "fields", secret) for sky in new_skies}
         store.archive.begin(todo)
+        if FOOTPRINT_UNIT in todo:  # first, since every sky reads it
+            store.archive.record(write_footprint(store, recipe))
+        tasks = _tasks(store, todo, seeds)
         Job("Generating", tasks, memory).run(scheduler, store.archive.record)
         store.archive.record_metadata(store.zarr_groups())
     upgrade(store, wanted, scheduler)
@@ -178,7 +190,7 @@ def _require_spectra(store: Store, todo: list[str]) -> None:
         require_camb_version(store.layout.libraries["camb"], cosmologies, store.recipe.lmax_drawn)
 
 
-def _tasks(store: Store, todo: list[str], secret: bytes | None) -> dict[str, Task]:
+def _tasks(store: Store, todo: list[str], seeds: dict[str, np.random.SeedSequence]) -> dict[str, Task]:
     tasks = {}
     missing: dict[str, dict[str, list[int]]] = {}
     for sky, layer, rotation in map(unit_parts, todo):
@@ -188,7 +200,7 @@ def _tasks(store: Store, todo: list[str], secret: bytes | None) -> dict[str, Tas
         view = store.for_sky(sky)
         alm_task = unit_name(sky, "alm") if "alm" in layers else None
         if alm_task:
-            tasks[alm_task] = Task(partial(make_alm, view, sky, sky_seed(store.recipe, sky, "fields", secret)))
+            tasks[alm_task] = Task(partial(make_alm, view, sky, seeds[sky]))
         if "maps" in layers:
             tasks[unit_name(sky, "maps")] = Task(partial(make_maps, view, sky), alm_task)
         rotations = layers.get("patches", [])

@@ -1,10 +1,11 @@
 """The variables, coordinates and units of a dataset store."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from delensbench.datasets.recipe import Recipe, StoredRecipe
 from delensbench.datasets.skies import SEALED_SPLITS, SkyInfo, index_of, split_of
@@ -15,12 +16,19 @@ from delensbench.storage.variable import Variable
 from delensbench.storage.zarr_metadata import Coordinates
 
 FIDUCIAL_UNIT = "fiducial"
+FOOTPRINT_UNIT = "footprint"
 SOURCES = ("observed", "unlensed")  # the two skies that have maps and patches
 LAYER_VARIABLES = {
     "alm": ("observed_alm", "lensed_alm", "unlensed_alm", "phi_alm", "spectra"),
     "maps": SOURCES,
     "patches": ("observed_patches", "unlensed_patches"),
 }
+# All that a sealed release has of its test and ood skies.
+PUBLIC_VARIABLES = ("observed_alm", "observed_tqu", "observed", "observed_patches")
+# A survey's root arrays, by the name that each has in a `Footprint`.
+FOOTPRINT_VARIABLES = {"cells": "footprint_cells", "hits": "hits", "window": "score_window", "taper": "taper"}
+STOKES = ("T", "Q", "U")
+_EVERY_PATCH = list(range(PATCH_COUNT))
 _MICROKELVIN = {"units": "uK"}
 
 
@@ -44,11 +52,18 @@ def alm_variable(recipe: Recipe, split: str, name: str) -> Variable:
     is_phi = name == "phi_alm"
     sizes = {
         "sky": len(recipe.sky_names(split)),
-        **({} if is_phi else {"field": 3}),
+        **({} if is_phi or name == "template_alm" else {"field": 3}),
         "lm": alm_size(recipe.lmax),
     }
     attributes = {"units": "rad2" if is_phi else "uK", "lmax": recipe.lmax, "order": "healpy"}
     return Variable(split, name, sizes, "complex64", ("lm",), attributes=attributes)
+
+
+class FootprintLayout(BaseModel):
+    """What the sizes of a survey's files depend on."""
+
+    cells: int = Field(ge=1)
+    patches: list[list[Annotated[int, Field(ge=0, lt=PATCH_COUNT)]]]  # those that it touches, at each rotation
 
 
 class Layout(BaseModel):
@@ -59,6 +74,7 @@ class Layout(BaseModel):
     recipe: StoredRecipe
     libraries: dict[str, str]
     skies: dict[str, SkyInfo]
+    footprint: FootprintLayout | None = None
 
     def is_sealed(self, split: str) -> bool:
         """Whether this copy is without the split's truth."""
@@ -67,36 +83,60 @@ class Layout(BaseModel):
         )
 
     def names(self, split: str, layer: str) -> list[str]:
-        sealed = self.is_sealed(split)
-        return [name for name in LAYER_VARIABLES[layer] if not sealed or name.startswith("observed")]
+        """The variables that a layer stores. A survey's data are its pixels, from which their alm are computed."""
+        names = list(LAYER_VARIABLES[layer])
+        if self.footprint and layer == "alm":
+            names[0] = "observed_tqu"
+        return [name for name in names if name in PUBLIC_VARIABLES] if self.is_sealed(split) else names
 
-    def variable(self, split: str, name: str, rotations: int | None = None) -> Variable:
+    def patches(self, rotation: int) -> list[int]:
+        """Those that touch the footprint. Only they are stored."""
+        return self.footprint.patches[rotation] if self.footprint else _EVERY_PATCH
+
+    def variable(self, split: str, name: str, rotations: int | None = None, rotation: int = 0) -> Variable:
+        """`rotations` is how many the array spans, and `rotation` is the one whose file is to be used."""
         recipe = self.recipe
         skies = {"sky": len(recipe.sky_names(split))}
         if name == "spectra":
             return Variable(split, name, skies | self.fiducial.sizes, "float64", self.fiducial.file_dims)
+        if name == "observed_tqu" and self.footprint:
+            sizes = skies | {"stokes": 3, "footprint": self.footprint.cells}
+            return Variable(split, name, sizes, "float32", ("stokes", "footprint"), attributes=_MICROKELVIN)
         if name in LAYER_VARIABLES["alm"]:
             return alm_variable(recipe, split, name)
         if name in LAYER_VARIABLES["maps"]:
             sizes = skies | {"field": 3, "cells": 12 * recipe.nside**2}
             attributes = _MICROKELVIN | {"grid_mapping": "crs"}
-            return Variable(split, name, sizes, "float32", ("cells",), PATCH_COUNT, attributes)
+            return Variable(split, name, sizes, "float32", ("cells",), PATCH_COUNT, attributes, self.patches(0))
         side = patch_side(recipe.nside)
         sizes = skies | {"rotation": rotations or len(recipe.rotations), "patch": PATCH_COUNT}
         sizes |= {"field": 3, "y": side, "x": side}
-        return Variable(split, name, sizes, "float32", ("patch", "y", "x"), PATCH_COUNT, _MICROKELVIN)
+        held = self.patches(rotation)
+        return Variable(split, name, sizes, "float32", ("patch", "y", "x"), PATCH_COUNT, _MICROKELVIN, held)
 
     @cached_property
     def fiducial(self) -> Variable:
         sizes = {"spectrum": len(SPECTRUM_NAMES), "ell": self.recipe.lmax_drawn + 1}
         return Variable("", "fiducial_spectra", sizes, "float64", ("spectrum", "ell"))
 
+    @property
+    def footprint_variables(self) -> dict[str, Variable]:
+        if self.footprint is None:
+            return {}
+        sizes = {"footprint": self.footprint.cells}
+        return {
+            key: Variable("", name, sizes, "int32" if key == "cells" else "float32", ("footprint",))
+            for key, name in FOOTPRINT_VARIABLES.items()
+        }
+
     def unit_files(self, unit: str) -> dict[str, int]:
         """The path and size of each of a unit's files."""
         sky, layer, rotation = unit_parts(unit)
         if not sky:
-            return {self.fiducial.file(): self.fiducial.file_bytes}
-        variables = [self.variable(split_of(sky), name) for name in self.names(split_of(sky), layer)]
+            shared = self.footprint_variables.values() if unit == FOOTPRINT_UNIT else [self.fiducial]
+            return {variable.file(): variable.file_bytes for variable in shared}
+        split = split_of(sky)
+        variables = [self.variable(split, name, rotation=rotation) for name in self.names(split, layer)]
         return {
             variable.file(sky=index_of(sky), rotation=rotation, field=field): variable.file_bytes
             for variable in variables
@@ -108,9 +148,7 @@ class Layout(BaseModel):
 
     def without_truth(self) -> "Layout":
         """The layout of a sealed release."""
-        hidden = {
-            name: replace(info, cosmology=None) for name, info in self.skies.items() if split_of(name) in SEALED_SPLITS
-        }
+        hidden = {name: info.public() for name, info in self.skies.items() if split_of(name) in SEALED_SPLITS}
         return self.model_copy(update={"skies": self.skies | hidden})
 
     def sky_coordinates(self, skies: list[str]) -> Coordinates:
@@ -121,7 +159,11 @@ class Layout(BaseModel):
             columns[key] = [getattr(info.instrument, key) for info in infos]
         for parameter in fields(Cosmology) if infos[0].cosmology else ():
             columns[parameter.name] = [getattr(info.cosmology, parameter.name) for info in infos]
+        for key in vars(infos[0].foregrounds) if infos[0].foregrounds else ():
+            columns[key] = [getattr(info.foregrounds, key) for info in infos]
         coordinates = labels("sky", skies) | labels("field", FIELDS)
+        if self.footprint:
+            coordinates |= labels("stokes", STOKES)
         for key, values in columns.items():
             coordinates[key] = (("sky",), np.array(values, object if key == "shift_name" else float), {})
         return coordinates

@@ -3,6 +3,7 @@
 import itertools
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,10 +30,18 @@ def open_dataset(store: StorePath, split: str, chunks: dict[str, int] | None = N
     skies = source.skies(split)
     layout, recipe = source.layout, source.recipe
     variables = {}
-    for name in (name for layer in LAYER_VARIABLES for name in layout.names(split, layer)):
+    stored = [name for layer in LAYER_VARIABLES for name in layout.names(split, layer)]
+    for name in dict.fromkeys(["observed_alm", *stored]):
         variable = layout.variable(split, name)
+        if name == "observed_tqu":  # stored for the footprint alone, and shown as whole maps
+            sizes = {"sky": len(skies), "stokes": 3, "cells": 12 * recipe.nside**2}
+            variable = replace(layout.variable(split, "observed"), name=name, sizes=sizes, chunks_per_file=1)
         array = _LazyArray(variable, len(skies), partial(_read, source, skies, variable))
         variables[name] = (tuple(variable.sizes), indexing.LazilyIndexedArray(array), variable.attributes)
+    for key, name in (("hits", "hits"), ("window", "score_window")) if layout.footprint else ():
+        variable = Variable(split, name, {"cells": 12 * recipe.nside**2}, "float32", ("cells",))
+        array = _LazyArray(variable, len(skies), partial(_read_footprint, source, key))
+        variables[name] = (("cells",), indexing.LazilyIndexedArray(array), {"grid_mapping": "crs"})
     cell_ids: Any = indexing.LazilyIndexedArray(_CellIds(12 * recipe.nside**2))
     coordinates = layout.sky_coordinates(skies) | layout.healpix_coordinates(cell_ids)
     coordinates |= layout.rotation_coordinates(len(recipe.rotations))
@@ -47,7 +56,8 @@ def open_dataset(store: StorePath, split: str, chunks: dict[str, int] | None = N
     dataset = xr.Dataset(variables, coordinates, attributes)
     if chunks is None:
         return dataset
-    return dataset.chunk({"sky": 1, "rotation": 1, "field": 1} | chunks, token=uuid.uuid4().hex)
+    one_map = {dim: 1 for dim in ("sky", "rotation", "field", "stokes") if dim in dataset.dims}
+    return dataset.chunk(one_map | chunks, token=uuid.uuid4().hex)
 
 
 def _read(
@@ -58,12 +68,20 @@ def _read(
     sky: int,
     field: int = 0,
     rotation: int = 0,
+    stokes: int = 0,
 ) -> np.ndarray:
+    if variable.name == "observed_tqu":
+        return store.survey_footprint.as_maps(store.pixels(skies[sky])[stokes])
     if variable.name == "spectra":
         return store.spectra(skies[sky]).as_table()
     if variable.name in LAYER_VARIABLES["alm"]:
         return store.alm(skies[sky], variable.name, [field])
     return store.chunks(skies[sky], variable.name, field, chunks, rotation)
+
+
+def _read_footprint(store: Store, key: str, chunks: np.ndarray) -> np.ndarray:
+    footprint = store.survey_footprint
+    return footprint.as_maps(getattr(footprint, key))
 
 
 class _CellIds(xr.backends.BackendArray):
@@ -77,7 +95,7 @@ class _CellIds(xr.backends.BackendArray):
 class _LazyArray(xr.backends.BackendArray):
     def __init__(self, variable: Variable, sky_count: int, read: Callable[..., np.ndarray]) -> None:
         self.variable = variable
-        self.shape = tuple((variable.sizes | {"sky": sky_count}).values())
+        self.shape = tuple(sky_count if dim == "sky" else size for dim, size in variable.sizes.items())
         self.dtype = np.dtype(variable.dtype)
         self._read = read
 

@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from delensbench import resources
+from delensbench.datasets.survey import SurveySettings, survey_footprint
 from delensbench.errors import InputError
 from delensbench.redaction import without_credentials
 from delensbench.settings import Settings, read_toml, validate
+from delensbench.sky.footprint import FULL_SKY, Coverage
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.rotations import ROTATIONS
 from delensbench.sky.spectra import Cosmology
@@ -26,6 +29,7 @@ TensorRatio = Annotated[float, Field(ge=0, le=1)]
 DarkEnergy = Annotated[float, Field(ge=-2, le=-0.4)]
 Tilt = Annotated[float, Field(ge=0.7, le=1.3)]
 Beam = Annotated[float, Field(ge=0, le=600)]
+Factor = Annotated[float, Field(ge=0, le=100)]
 Count = Annotated[int, Field(ge=0, le=1000, strict=True)]
 ShiftName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.=+-]{0,39}$")]
 
@@ -71,8 +75,12 @@ class Shift(Settings):
     r: TensorRatio | None = None
     w: DarkEnergy | None = None
     lensing_amplitude: float | None = Field(None, gt=0, le=4)
-    noise_factor: float | None = Field(None, ge=0, le=100)
+    noise_factor: Factor | None = None
     beam_fwhm: Beam | None = None
+    # For a survey. Each multiplies the recipe's value.
+    dust_factor: Factor | None = None
+    sources_factor: Factor | None = None
+    knee_factor: Factor | None = Field(None, le=10)
 
 
 SHIFTS = (
@@ -88,6 +96,17 @@ SHIFTS = (
 _NOT_IN_IDENTITY = {"name", "layers", "stored_rotations", "mirrors"}
 
 
+def survey_shifts(beam_fwhm: float) -> tuple[Shift, ...]:
+    """A survey withholds the B that r changes, and has foregrounds and an atmosphere."""
+    return (
+        *(shift for shift in SHIFTS if shift.name in ("high-As", "low-ns", "more-lensing", "more-noise")),
+        Shift(name="wider-beam", beam_fwhm=min(round(1.05 * beam_fwhm, 1), 600)),
+        Shift(name="brighter-dust", dust_factor=3),
+        Shift(name="higher-knee", knee_factor=1.5),
+        Shift(name="brighter-sources", sources_factor=3),
+    )
+
+
 def default_lmax_drawn(lmax: int) -> int:
     """Lensing makes B from E and φ of much higher ℓ."""
     return max(lmax + 1024, 2560)
@@ -101,6 +120,7 @@ class Recipe(Settings):
     lmax_drawn: int = Field(0, ge=0, le=20000, strict=True)  # 0 stands for the default
     cosmology: CosmologySettings = CosmologySettings()
     instrument: InstrumentSettings = InstrumentSettings()
+    survey: SurveySettings | None = None  # without it, the full sky with white noise
     skies: SkyCounts = SkyCounts()
     grid: TrainingGrid = TrainingGrid()
     shifts: tuple[Shift, ...] = Field(SHIFTS, min_length=1, max_length=100)
@@ -129,6 +149,12 @@ class Recipe(Settings):
             raise ValueError("rotations: the first must be the identity, [0, 0]")
         if self.stored_rotations > len(self.rotations):
             raise ValueError(f"stored_rotations: the recipe lists only {len(self.rotations)} rotations")
+        if self.survey:
+            self.__dict__["survey"] = self.survey.with_hits_read(self.nside)
+            if "shifts" not in self.model_fields_set:
+                self.__dict__["shifts"] = survey_shifts(self.instrument.beam_fwhm)
+        elif any({s.dust_factor, s.sources_factor, s.knee_factor} != {None} for s in self.shifts):
+            raise ValueError("shifts: dust_factor, sources_factor and knee_factor need a [survey] section")
         if len({shift.name for shift in self.shifts}) < len(self.shifts):
             raise ValueError("shifts: two have the same name")
         widest = max(self.instrument.beam_fwhm, *(shift.beam_fwhm or 0 for shift in self.shifts))
@@ -146,6 +172,10 @@ class Recipe(Settings):
     @property
     def fiducial(self) -> Cosmology:
         return Cosmology(**self.cosmology.model_dump())
+
+    @property
+    def footprint(self) -> Coverage:
+        return survey_footprint(self.survey, self.nside, self.seed) if self.survey else FULL_SKY
 
     def sky_names(self, split: str) -> list[str]:
         return [f"{split}-{index:03d}" for index in range(getattr(self.skies, split))]
@@ -170,4 +200,8 @@ def load_recipe(recipe: "Recipe | str | Path") -> Recipe:
     if not path.is_file():
         name = without_credentials(recipe)
         raise InputError(f"no recipe {name!r}: give a TOML file or one of {', '.join(shipped_recipes())}")
-    return validate(Recipe, {"name": path.stem} | read_toml(path), path)
+    content = {"name": path.stem} | read_toml(path)
+    survey = content.get("survey")
+    if isinstance(survey, dict) and isinstance(survey.get("hits"), str):
+        survey["hits"] = path.parent / os.path.expanduser(survey["hits"])  # noqa: PTH111 (it never raises)
+    return validate(Recipe, content, path)

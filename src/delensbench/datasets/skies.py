@@ -13,7 +13,8 @@ from delensbench.datasets.recipe import SPLITS, Recipe, Shift, load_recipe
 from delensbench.datasets.theory import theory_spectra
 from delensbench.errors import InputError
 from delensbench.settings import read_limited
-from delensbench.sky.instrument import Instrument
+from delensbench.sky.foregrounds import Foregrounds
+from delensbench.sky.instrument import GroundInstrument, Instrument
 from delensbench.sky.simulation import Sky, simulate
 from delensbench.sky.spectra import Cosmology
 
@@ -23,9 +24,14 @@ MIN_SECRET_BYTES = 32
 
 @dataclass(frozen=True)
 class SkyInfo:
-    instrument: Instrument
+    instrument: GroundInstrument | Instrument
     cosmology: Cosmology | None  # None in a sealed release
     shift: str | None = None
+    foregrounds: Foregrounds | None = None  # None on the full sky, and in a sealed release
+
+    def public(self) -> "SkyInfo":
+        """What a sealed release shows. Anything not named here stays hidden."""
+        return SkyInfo(instrument=self.instrument, cosmology=None, shift=self.shift)
 
     @property
     def true_cosmology(self) -> Cosmology:
@@ -96,25 +102,31 @@ def sky_seed(recipe: Recipe, name: str, purpose: str, secret: bytes | None = Non
 def describe_sky(recipe: Recipe, name: str, secret: bytes | None = None) -> SkyInfo:
     """The parameters and instrument of a sky such as test-003 or fresh-12."""
     split, index = split_of(name), index_of(name)
-    instrument = Instrument(**recipe.instrument.model_dump())
+    fiducial = _fiducial_sky(recipe)
     grid = recipe.grid
     if split == "train":
         row, column = index % len(grid.As), index // len(grid.As) % len(grid.r)
         w = grid.w[(row + column) % len(grid.w)]
-        return SkyInfo(instrument, replace(recipe.fiducial, As=grid.As[row], r=grid.r[column], w=w))
+        return replace(fiducial, cosmology=replace(recipe.fiducial, As=grid.As[row], r=grid.r[column], w=w))
 
     *fractions, size = _uniform(sky_seed(recipe, name, "parameters", secret), 4)
     inside = {
         key: min(values) + fraction * (max(values) - min(values)) for (key, values), fraction in zip(grid, fractions)
     }
-    cosmology = replace(recipe.fiducial, **inside)
+    drawn = replace(fiducial, cosmology=replace(recipe.fiducial, **inside))
     if split != "ood":
-        return SkyInfo(instrument, cosmology)
+        return drawn
     # Shifts take turns, so that the first few ood skies already cover them all.
     shift = recipe.shifts[index % len(recipe.shifts)]
-    if recipe.seal:
-        return _shifted(cosmology, instrument, shift, 0.5 + size)
-    return _shifted(recipe.fiducial, instrument, shift, None)
+    return _shifted(drawn, shift, 0.5 + size) if recipe.seal else _shifted(fiducial, shift, None)
+
+
+def _fiducial_sky(recipe: Recipe) -> SkyInfo:
+    levels, survey = recipe.instrument.model_dump(), recipe.survey
+    if survey is None:
+        return SkyInfo(Instrument(**levels), recipe.fiducial)
+    atmosphere = survey.model_dump(include={"knee_t", "slope_t", "knee_p", "slope_p"})
+    return SkyInfo(GroundInstrument(**levels, **atmosphere), recipe.fiducial, foregrounds=survey.foregrounds)
 
 
 def _uniform(seed: np.random.SeedSequence, count: int) -> list[float]:
@@ -122,22 +134,42 @@ def _uniform(seed: np.random.SeedSequence, count: int) -> list[float]:
     return [int(word) / 2**32 for word in seed.generate_state(count)]
 
 
-def _shifted(cosmology: Cosmology, instrument: Instrument, shift: Shift, size: float | None) -> SkyInfo:
+def _shifted(sky: SkyInfo, shift: Shift, size: float | None) -> SkyInfo:
     """Apply a shift as stated, or `size` times as far."""
-    start = vars(cosmology) | {"noise_factor": 1.0, "beam_fwhm": instrument.beam_fwhm}
+    instrument, foregrounds = sky.instrument, sky.foregrounds
+    factors = ("noise_factor", "knee_factor", "dust_factor", "sources_factor")
+    start = vars(sky.true_cosmology) | dict.fromkeys(factors, 1.0) | {"beam_fwhm": instrument.beam_fwhm}
     values = dict(start)
     for key, target in shift.model_dump(exclude={"name"}, exclude_none=True).items():
         moved = target if size is None else start[key] + size * (target - start[key])
         values[key] = moved if key == "w" else max(moved, 0.0)
-    noise, beam = values.pop("noise_factor"), values.pop("beam_fwhm")
-    instrument = Instrument(beam, noise * instrument.noise_t, noise * instrument.noise_p)
-    return SkyInfo(instrument, Cosmology(**values), shift.name)
+    noise, knee, dust, sources = (values.pop(key) for key in factors)
+    levels = {"noise_t": noise * instrument.noise_t, "noise_p": noise * instrument.noise_p}
+    instrument = replace(instrument, beam_fwhm=values.pop("beam_fwhm"), **levels)
+    if isinstance(instrument, GroundInstrument):
+        instrument = replace(instrument, knee_t=knee * instrument.knee_t, knee_p=knee * instrument.knee_p)
+    if foregrounds:
+        foregrounds = Foregrounds(dust * foregrounds.dust, sources * foregrounds.sources)
+    return SkyInfo(instrument, Cosmology(**values), shift.name, foregrounds)
 
 
 def simulate_sky(recipe: Recipe | str | Path, seed: int = 0, cosmology: Cosmology | None = None) -> Sky:
     """A fresh sky in memory, which repeats no sky of the dataset.
 
-    Its parameters are drawn inside the training ranges, unless `cosmology` is given.
+    Parameters
+    ----------
+    recipe
+        A shipped recipe's name, a TOML file or a `Recipe`.
+    seed
+        Each gives another sky.
+    cosmology
+        By default, parameters drawn inside the training ranges, whose spectra take CAMB a few seconds.
+        Those of a shipped recipe's skies, and the default `Cosmology()`, need no CAMB.
+
+    Returns
+    -------
+    Its observed, lensed and unlensed alm in μK, and φ. For a survey it is a `SurveySky`, which also has the
+    pixel data and the hits.
     """
     recipe = load_recipe(recipe)
     if seed < 0:
@@ -145,4 +177,5 @@ def simulate_sky(recipe: Recipe | str | Path, seed: int = 0, cosmology: Cosmolog
     name = f"fresh-{seed}"
     info = describe_sky(recipe, name)
     spectra = theory_spectra(cosmology or info.true_cosmology, recipe.lmax_drawn)
-    return simulate(spectra, info.instrument, recipe.lmax, sky_seed(recipe, name, "fields"))
+    fields_seed = sky_seed(recipe, name, "fields")
+    return simulate(spectra, info.instrument, recipe.lmax, fields_seed, recipe.footprint, info.foregrounds)

@@ -1,26 +1,37 @@
 """Reading a dataset store. Missing or damaged data is an error on every path."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from delensbench.datasets.layout import FIDUCIAL_UNIT, SOURCES, Layout, labels, unit_name, unit_parts
+from delensbench.datasets.layout import (
+    FIDUCIAL_UNIT,
+    FOOTPRINT_UNIT,
+    PUBLIC_VARIABLES,
+    SOURCES,
+    Layout,
+    labels,
+    unit_name,
+    unit_parts,
+)
 from delensbench.datasets.recipe import SPLITS, Recipe
 from delensbench.datasets.skies import index_of, select_skies, split_of
 from delensbench.errors import StoreError
 from delensbench.settings import validate
+from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
 from delensbench.sky.healpix import alm_to_maps
 from delensbench.sky.rotations import rotated_patches
-from delensbench.sky.simulation import Sky
+from delensbench.sky.simulation import ALM_NAMES, Sky
 from delensbench.sky.spectra import SPECTRUM_NAMES, Spectra
 from delensbench.storage.archive import FORMAT_VERSION, Archive
 from delensbench.storage.location import Location, locate
 from delensbench.storage.zarr_metadata import Group
 
 StorePath = str | Path | Location
+
+_last_footprint: dict[str, Footprint] = {}  # by the checksums of its files
 
 
 class Store:
@@ -62,7 +73,7 @@ class Store:
     def for_sky(self, sky: str) -> "Store":
         """A view of one sky's alm, small enough to send with a task."""
         layout = self.layout.model_copy(update={"skies": {sky: self.layout.skies[sky]}})
-        archive = self.archive.only([FIDUCIAL_UNIT, unit_name(sky, "alm")])
+        archive = self.archive.only([FIDUCIAL_UNIT, FOOTPRINT_UNIT, unit_name(sky, "alm")])
         archive.manifest.header = {}
         return Store(archive, layout)
 
@@ -78,10 +89,33 @@ class Store:
         """`observed_alm`, `lensed_alm` or `unlensed_alm` as (field, lm); `phi_alm` as (lm)."""
         if name == "phi_alm":
             return self._read(sky, name).copy()
+        if name == "observed_alm" and self.layout.footprint:
+            return self.survey_footprint.tapered_alm(self.pixels(sky), self.recipe.lmax)[list(fields)]
         return np.stack([self._read(sky, name, field=field) for field in fields])
 
+    @property
+    def footprint(self) -> Coverage:
+        return self.survey_footprint if self.layout.footprint else FULL_SKY
+
+    @property
+    def survey_footprint(self) -> Footprint:
+        # Each task has its own view of the store, and a footprint's pixel tables are slow to make.
+        unit = self.archive.manifest.units.get(FOOTPRINT_UNIT)
+        key = str(unit and unit.files)
+        if (found := _last_footprint.get(key)) is None:
+            variables = self.layout.footprint_variables
+            arrays = {name: self.archive.read(FOOTPRINT_UNIT, variable) for name, variable in variables.items()}
+            found = Footprint(self.recipe.nside, **arrays | {"cells": arrays["cells"].astype(np.int64)})
+            _last_footprint.clear()
+            _last_footprint[key] = found
+        return found
+
+    def pixels(self, sky: str) -> np.ndarray:
+        """A survey's T, Q and U at the cells of its footprint."""
+        return self._read(sky, "observed_tqu").copy()
+
     def sky(self, name: str) -> Sky:
-        return Sky(*(self.alm(name, variable.name) for variable in dataclasses.fields(Sky)))
+        return Sky(*(self.alm(name, variable) for variable in ALM_NAMES))
 
     def spectra(self, sky: str) -> Spectra:
         """The theory spectra that a sky was drawn from."""
@@ -91,7 +125,7 @@ class Store:
         return Spectra.from_table(self.archive.read(FIDUCIAL_UNIT, self.layout.fiducial).copy())
 
     def _read(self, sky: str, name: str, **position: int) -> np.ndarray:
-        if name != "observed_alm":
+        if name not in PUBLIC_VARIABLES:
             self.require_truth([sky])
         variable = self.layout.variable(split_of(sky), name)
         return self.archive.read(unit_name(sky, "alm"), variable, sky=index_of(sky), **position)
@@ -99,11 +133,12 @@ class Store:
     def chunks(self, sky: str, name: str, field: int, chunks: np.ndarray, rotation: int = 0) -> np.ndarray:
         """Some of the 192 parts of a map or a set of patches: read if stored, otherwise computed."""
         source, _, layer = name.partition("_")
-        variable = self.layout.variable(split_of(sky), name)
-        if self.holds(sky, layer or "maps", rotation):
+        variable = self.layout.variable(split_of(sky), name, rotation=rotation)
+        if self.holds(sky, layer or "maps", rotation) and np.isin(chunks, variable.held_chunks).all():
             unit = unit_name(sky, layer or "maps", rotation)
             position = {"sky": index_of(sky), "field": field, "rotation": rotation}
-            runs = np.split(chunks, np.flatnonzero(np.diff(chunks) != 1) + 1)
+            places = np.searchsorted(variable.held_chunks, chunks)
+            runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
             spans = [range(run[0], run[-1] + 1) for run in runs]
             return np.concatenate([self.archive.read_chunks(unit, variable, span, **position) for span in spans])
         alm = self.alm(sky, f"{source}_alm", [field])[0]
@@ -115,7 +150,7 @@ class Store:
 
     @cached_property
     def training_statistics(self) -> dict[str, list[float]] | None:
-        """The rms of T, E and B over the training skies held, in μK. Every map has zero mean."""
+        """The rms of T, E and B over the training skies held, in μK, within any footprint."""
         units = self.archive.manifest.units
         notes = [units[unit_name(sky, "alm")].notes for sky in self.recipe.sky_names("train") if self.holds(sky)]
         if not notes:
@@ -138,7 +173,7 @@ class Store:
             "polarization_convention": "COSMO",
             "license": "CC-BY-4.0",
         }
-        groups = {"": Group([layout.fiducial], spectrum_labels, attributes)}
+        groups = {"": Group([layout.fiducial, *layout.footprint_variables.values()], spectrum_labels, attributes)}
         held = [unit_parts(unit) for unit in self.archive.manifest.units]
         for split in SPLITS:
             rotations: dict[str, int] = {}

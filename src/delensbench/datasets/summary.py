@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from delensbench.datasets.layout import Layout
 from delensbench.datasets.recipe import SPLITS, Recipe
 from delensbench.datasets.store import Store, StorePath
+from delensbench.sky.simulation import B_LMIN
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,23 @@ class StoreInfo:
     location: str
     recipe: Recipe
     identity: str
+    coverage: str  # the footprint, 1/f noise and foregrounds, in words
     format_version: int
     libraries: dict[str, str]
     splits: dict[str, SplitInfo]
     pending: list[str]  # not empty if the store is unfinished
     training_rms: dict[str, list[float]] | None
+
+
+def describe_coverage(layout: Layout) -> str:
+    survey, footprint = layout.recipe.survey, layout.footprint
+    if not (survey and footprint):
+        return "The full sky, with no foregrounds."
+    return (
+        f"A survey of {footprint.cells / (12 * layout.recipe.nside**2):.1%} of the sky at uneven depth, with 1/f knees "
+        f"at ℓ = {survey.knee_t:g} (T) and {survey.knee_p:g} (polarization), dust of {survey.dust:g} μK² and sources "
+        f"of {survey.sources:g} μK². B at ℓ < {B_LMIN} is withheld."
+    )
 
 
 def info(store: StorePath) -> StoreInfo:
@@ -47,6 +61,7 @@ def info(store: StorePath) -> StoreInfo:
         location=str(found),
         recipe=recipe,
         identity=found.identity,
+        coverage=describe_coverage(found.layout),
         format_version=manifest.format_version,
         libraries=found.layout.libraries,
         splits=splits,

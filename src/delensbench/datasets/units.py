@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from delensbench.datasets.fingerprints import differences, fingerprint, shipped_fingerprints
-from delensbench.datasets.layout import FIDUCIAL_UNIT, SOURCES, unit_name
+from delensbench.datasets.layout import FIDUCIAL_UNIT, FOOTPRINT_UNIT, SOURCES, unit_name
+from delensbench.datasets.recipe import Recipe
 from delensbench.datasets.skies import index_of, split_of
 from delensbench.datasets.store import Store
 from delensbench.datasets.theory import spectra_of_version
@@ -23,7 +24,7 @@ Units = dict[str, Unit]
 
 def _write(store: Store, sky: str, name: str, values: np.ndarray, **position: int) -> dict[str, FileRecord]:
     """Write one file, or one for each field if `values` has them all."""
-    variable = store.layout.variable(split_of(sky), name)
+    variable = store.layout.variable(split_of(sky), name, rotation=position.get("rotation", 0))
     if values.ndim > len(variable.file_dims):
         written = thread_map(lambda field: _write(store, sky, name, values[field], field=field, **position), range(3))
         return {path: record for files in written for path, record in files.items()}
@@ -40,10 +41,17 @@ def make_fiducial(store: Store) -> Units:
     return {FIDUCIAL_UNIT: Unit(files=write_array(store.archive.location, variable, table))}
 
 
+def write_footprint(store: Store, recipe: Recipe) -> Units:
+    files: dict[str, FileRecord] = {}
+    for name, variable in store.layout.footprint_variables.items():
+        files |= write_array(store.archive.location, variable, getattr(recipe.footprint, name))
+    return {FOOTPRINT_UNIT: Unit(files=files)}
+
+
 def make_alm(store: Store, name: str, seed: np.random.SeedSequence) -> Units:
     info = store.layout.skies[name]
     spectra = _spectra(store, info.true_cosmology)
-    sky = simulate(spectra, info.instrument, store.recipe.lmax, seed)
+    sky = simulate(spectra, info.instrument, store.recipe.lmax, seed, store.footprint, info.foregrounds)
     expected = shipped_fingerprints(store.identity).get(name)
     if expected and (wrong := differences(fingerprint(sky), expected)):
         raise StoreError(
@@ -51,13 +59,15 @@ def make_alm(store: Store, name: str, seed: np.random.SeedSequence) -> Units:
             f"If {store} was begun by delensbench 0.1, generate into a new folder; otherwise please report it, "
             "with your versions of ducc0 and numpy"
         )
-    files = _write(store, name, "spectra", spectra.as_table())
-    for variable, alm in vars(sky).items():
-        files |= _write(store, name, variable, alm)
-    variance = {
-        source: map_variance(power_spectrum(getattr(sky, f"{source}_alm"))).tolist()
-        for source in (SOURCES if split_of(name) == "train" else ())
-    }
+    values = vars(sky) | {"spectra": spectra.as_table(), "observed_tqu": getattr(sky, "pixels", None)}
+    files: dict[str, FileRecord] = {}
+    for variable in store.layout.names(split_of(name), "alm"):
+        files |= _write(store, name, variable, values[variable])
+    variance = {}
+    if split_of(name) == "train":
+        observed = power_spectrum(sky.observed_alm) / store.footprint.tapered_fraction
+        for source, spectrum in zip(SOURCES, (observed, power_spectrum(sky.unlensed_alm))):
+            variance[source] = map_variance(spectrum).tolist()
     return {unit_name(name, "alm"): Unit(files=files, notes={"variance": variance} if variance else {})}
 
 

@@ -30,7 +30,7 @@ def missing_tables(store: Store, skies: set[str], scheduler: str | None = None) 
             continue
         lacking = {}
         for variable_name in store.layout.names(split_of(sky), layer):
-            variable = store.layout.variable(split_of(sky), variable_name)
+            variable = store.layout.variable(split_of(sky), variable_name, rotation=rotation)
             for field in range(variable.sizes["field"]):
                 path = variable.file(sky=index_of(sky), rotation=rotation, field=field)
                 if variable.chunks_per_file > 1 and table_path(path) not in unit.files:
@@ -44,7 +44,7 @@ def missing_tables(store: Store, skies: set[str], scheduler: str | None = None) 
 def _make_tables(archive: Archive, unit: str, variables: dict[str, Variable]) -> dict[str, bytes]:
     tables = {}
     for path, variable in variables.items():
-        tables[table_path(path)] = variable.crc_table(archive.read_bytes(unit, path), variable.chunks_per_file)
+        tables[table_path(path)] = variable.crc_table(archive.read_bytes(unit, path), len(variable.held_chunks))
     return tables
 
 

@@ -32,11 +32,29 @@ _REMOTE_REQUESTS = 16
 class PatchLoader:
     """Batches of (observed, unlensed) float32 patches, each (batch, field, y, x). A sealed split has no second.
 
-    Across the `world_size` ranks, an epoch has each patch once, in an order set by the seed and the epoch.
-    `rotations` is the first N, or a list; it defaults to those that the recipe stores. `normalize` divides
-    each field by its rms over the store's training skies. `drop_remainder` gives every rank the same number of
-    whole batches. `make_block` replaces the store's patches with others of the caller's making. With `views`, an
-    epoch has each patch once through each of them. Both are called from several threads.
+    Across the ranks, an epoch has each patch once, in an order set by the seed and the epoch. Of a survey, only
+    the patches that touch the footprint are given.
+
+    Parameters
+    ----------
+    store, split, skies
+        The dataset, one of its splits, and the first N skies or their names.
+    fields
+        Some of T, E and B, in the order wanted.
+    rotations
+        The first N, or a list. By default, those that the recipe stores.
+    normalize
+        Divide each field by its rms over the training skies; `scales` has the divisors. It is on by default,
+        unless there is a `make_block`.
+    rank, world_size, drop_remainder
+        For distributed training. `drop_remainder` gives every rank the same number of whole batches.
+    prefetch
+        How many batches are made ahead, each by a thread.
+    make_block
+        Gives the arrays (192, channel, y, x) of a sky's name and a rotation, in place of the store's patches.
+    views
+        Functions of one patch's arrays, such as flips. An epoch has each patch once through each.
+        They and `make_block` are called from several threads.
     """
 
     def __init__(
@@ -49,7 +67,7 @@ class PatchLoader:
         skies: SkyChoice = None,
         shuffle: bool = True,
         seed: int = 0,
-        normalize: bool = True,
+        normalize: bool | None = None,
         rank: int = 0,
         world_size: int = 1,
         drop_remainder: bool = False,
@@ -68,15 +86,19 @@ class PatchLoader:
         if not indices or not all(0 <= k < len(recipe.rotations) for k in indices):
             raise InputError(f"rotations must be among the recipe's {len(recipe.rotations)}, not {rotations}")
         self.blocks = [(sky, k) for sky in self.store.skies(split, skies) for k in indices]
-        self.fields = [FIELDS.index(name) for name in choose("field", fields, FIELDS)]
+        self.fields = [FIELDS.index(name) for name in choose("field", fields, FIELDS, keep_order=True)]
         self.batch_size, self.shuffle, self.seed, self.prefetch = batch_size, shuffle, seed, prefetch
         self.rank, self.world_size, self.drop_remainder = rank, world_size, drop_remainder
-        self._variables = [
-            self.store.layout.variable(split, name) for name in self.store.layout.names(split, "patches")
-        ]
+        layout = self.store.layout
+        self._variables = {
+            k: [layout.variable(split, name, rotation=k) for name in layout.names(split, "patches")] for k in indices
+        }
         self._make_block = make_block or self._load_block
         self._views = views or [tuple]
         self._per_block = PATCH_COUNT * len(self._views)
+        # The samples of each block, as view·192 + patch. A survey has only the patches that touch its footprint.
+        views_start = PATCH_COUNT * np.arange(len(self._views))[:, None]
+        self._samples = [(views_start + layout.patches(k)).ravel() for _, k in self.blocks]
         held = (self.store.holds(sky, "patches", k) for sky, k in self.blocks)
         # Web hosts limit requests, so over HTTP whole files are read and mixed, not a patch at a time.
         location = self.store.archive.location
@@ -84,7 +106,7 @@ class PatchLoader:
         self._is_stored = not (make_block or views or is_http) and all(held)
         self._next_epoch = 0
         # What each array was divided by, (field,): multiply a prediction by the last to get μK.
-        self.scales = self._training_scales() if normalize and not make_block else None
+        self.scales = self._training_scales() if (not make_block if normalize is None else normalize) else None
 
     def _training_scales(self) -> list[np.ndarray]:
         statistics = self.store.training_statistics
@@ -94,7 +116,7 @@ class PatchLoader:
         return [np.where(values > 0, values, 1) for values in rms]
 
     def _share(self) -> range:
-        total = len(self.blocks) * self._per_block
+        total = sum(map(len, self._samples))
         if self.drop_remainder:
             total -= total % (self.batch_size * self.world_size)
         return range(total * self.rank // self.world_size, total * (self.rank + 1) // self.world_size)
@@ -125,14 +147,16 @@ class PatchLoader:
         width = count if self._is_stored else max(1, _WINDOW_PIXELS // (12 * self.store.recipe.nside**2))
         blocks = rng.permutation(count) if self.shuffle else np.arange(count)
         windows = np.argsort(blocks) // width
-        samples = (blocks[:, None] * self._per_block + np.arange(self._per_block)).ravel()
-        for first in range(0, len(samples) if self.shuffle else 0, width * self._per_block):
-            rng.shuffle(samples[first : first + width * self._per_block])
-        return samples, windows
+        mixed = []
+        for first in range(0, count, width):
+            window = [block * self._per_block + self._samples[block] for block in blocks[first : first + width]]
+            mixed.append(rng.permutation(np.concatenate(window)) if self.shuffle else np.concatenate(window))
+        return np.concatenate(mixed), windows
 
     def _read_batch(self, samples: np.ndarray) -> Batch:
         side = patch_side(self.store.recipe.nside)
-        batch = np.empty((len(self._variables), len(samples), len(self.fields), side, side), np.float32)
+        sources = len(self._variables[self.blocks[0][1]])
+        batch = np.empty((sources, len(samples), len(self.fields), side, side), np.float32)
 
         def read(place: tuple[int, ...]) -> None:
             source, row, channel = place
@@ -140,9 +164,9 @@ class PatchLoader:
             sky, rotation = self.blocks[block]
             position = {"sky": index_of(sky), "rotation": rotation, "field": self.fields[channel]}
             unit = unit_name(sky, "patches", rotation)
-            batch[place] = self.store.archive.read_chunks(
-                unit, self._variables[source], range(patch, patch + 1), **position
-            )
+            variable = self._variables[rotation][source]
+            held_at = variable.held_chunks.index(patch)
+            batch[place] = self.store.archive.read_chunks(unit, variable, range(held_at, held_at + 1), **position)
 
         places = np.ndindex(batch.shape[:3])
         if isinstance(self.store.archive.location, Remote):
@@ -154,21 +178,27 @@ class PatchLoader:
         return self._normalized(tuple(batch))
 
     def _normalized(self, batch: Batch) -> Batch:
-        for values, scale in zip(batch, self.scales or ()):
-            values /= scale[:, None, None]
-        return batch
+        """Of a batch, or of one patch's arrays."""
+        if not self.scales:
+            return batch
+        if len(batch) > len(self.scales) or any(values.shape[-3] != len(self.fields) for values in batch):
+            raise InputError("normalize=True needs make_block to give inputs and targets of the loader's fields")
+        return tuple(values / scale[:, None, None] for values, scale in zip(batch, self.scales))
 
     def _load_block(self, sky: str, rotation: int) -> Batch:
-        store, recipe, every_patch = self.store, self.store.recipe, np.arange(PATCH_COUNT)
+        """Indexed by all 192 patches, though those outside a footprint may be left empty."""
+        store, recipe, side = self.store, self.store.recipe, patch_side(self.store.recipe.nside)
         block = []
-        for variable in self._variables:
+        for variable in self._variables[rotation]:
             if store.holds(sky, "patches", rotation):
-                maps = [store.chunks(sky, variable.name, field, every_patch, rotation) for field in self.fields]
-                block.append(np.concatenate(maps, axis=1))
+                held = np.array(variable.held_chunks)
+                block.append(np.empty((PATCH_COUNT, len(self.fields), side, side), np.float32))
+                for channel, field in enumerate(self.fields):
+                    block[-1][held, channel] = store.chunks(sky, variable.name, field, held, rotation)[:, 0]
             else:
                 alm = store.alm(sky, variable.name.replace("patches", "alm"), self.fields)
                 block.append(next(rotated_patches(alm, recipe.nside, [recipe.rotations[rotation]]))[1])
-        return self._normalized(tuple(block))
+        return tuple(block)
 
     def _mix_blocks(self, order: np.ndarray, windows: np.ndarray) -> Iterator[Callable[[], Batch]]:
         def load(samples: np.ndarray) -> list[tuple[Batch, int]]:
@@ -186,7 +216,8 @@ class PatchLoader:
         batch = tuple(np.empty((len(rows), *values.shape[1:]), np.float32) for values in rows[0][0])
         for row, (block, sample) in enumerate(rows):
             view, patch = divmod(sample, PATCH_COUNT)
-            for stacked, values in zip(batch, self._views[view](tuple(values[patch] for values in block))):
+            example = self._normalized(tuple(values[patch] for values in block))
+            for stacked, values in zip(batch, self._views[view](example)):
                 stacked[row] = values
         return batch
 
@@ -194,11 +225,9 @@ class PatchLoader:
         """A `tf.data.Dataset` of (batch, y, x, field) patches. Each pass is the next epoch."""
         import tensorflow as tf
 
-        side = patch_side(self.store.recipe.nside)
-        spec = tf.TensorSpec((None, side, side, len(self.fields)), tf.float32)
-        dataset = tf.data.Dataset.from_generator(
-            lambda: map(_channels_last, self), output_signature=(spec,) * len(self._variables)
-        )
+        example = _channels_last(next(self.epoch(0, 0, 1)))
+        signature = tuple(tf.TensorSpec((None, *values.shape[1:]), tf.float32) for values in example)
+        dataset = tf.data.Dataset.from_generator(lambda: map(_channels_last, self), output_signature=signature)
         return dataset.apply(tf.data.experimental.assert_cardinality(len(self)))
 
     def to_torch(self) -> Any:

@@ -7,7 +7,7 @@ import ducc0
 import numpy as np
 
 from delensbench.sky.grids import Grid
-from delensbench.sky.harmonics import alm_lmax, power_spectrum
+from delensbench.sky.harmonics import alm_lmax, power_spectrum, safe_divide
 from delensbench.sky.healpix import healpix_grid
 from delensbench.sky.patches import PATCH_COUNT, alm_to_patches, as_images, patch_side
 from delensbench.sky.rotations import Rotation, rotation_matrix
@@ -34,6 +34,16 @@ class Footprint:
     @cached_property
     def typical_hits(self) -> float:
         return float(self.hits[self.is_observed].mean(dtype=np.float64))
+
+    @cached_property
+    def tapered_fraction(self) -> float:
+        """What the taper multiplies a spectrum by."""
+        return self.sky_mean(self.taper**2)
+
+    @cached_property
+    def tapered_noise(self) -> float:
+        """The mean of 1 / hits under the taper."""
+        return self.sky_mean(safe_divide(self.taper**2, self.hits)) / self.tapered_fraction
 
     @cached_property
     def _ring_numbers(self) -> np.ndarray:
@@ -101,7 +111,7 @@ class Footprint:
     def local_power(self, alm: np.ndarray) -> np.ndarray:
         """The spectrum that a scalar field (lm) has where it is observed."""
         tapered = self.analyse(self.taper * self.synthesize(alm[None], 0), 0, alm_lmax(alm))[0]
-        return power_spectrum(tapered) / self.sky_mean(self.taper**2)
+        return power_spectrum(tapered) / self.tapered_fraction
 
     def scored_patches(self, alm: np.ndarray, nside: int) -> np.ndarray:
         """The window times a scalar map, as the patches (patch, y, x) where it is above a half in most pixels."""
@@ -115,7 +125,7 @@ class Footprint:
         # Coarser pixels stand for it, each with its neighbours, so none of it is missed.
         coarse = min(self.nside, _PATCH_SEARCH_NSIDE)
         base = ducc0.healpix.Healpix_Base(coarse, "NEST")
-        pixels = np.unique(self.cells // (self.nside // coarse) ** 2)
+        pixels = np.flatnonzero(np.bincount(self.cells // (self.nside // coarse) ** 2))
         if rotation != (0, 0):
             pixels = np.union1d(pixels, base.neighbors(pixels))
         points = base.pix2vec(pixels[pixels >= 0]) @ rotation_matrix(rotation).T
@@ -126,7 +136,7 @@ class Footprint:
 class FullSky:
     """Answers as a `Footprint` would, if its hits and its window were 1 everywhere."""
 
-    typical_hits = 1.0
+    typical_hits = tapered_fraction = tapered_noise = 1.0
 
     def window_moment(self, power: int) -> float:
         return 1.0

@@ -13,6 +13,7 @@ from delensbench.sky.patches import PATCH_COUNT, alm_to_patches, patches_to_alm
 from delensbench.sky.threads import thread_count
 
 Rotation = tuple[float, float]
+PatchChoice = Callable[[Rotation], list[int]]
 
 _DISTINCT = [(lon, lat) for lon in (0.0, 60.0, 120.0) for lat in (0.0, 60.0, -30.0, 30.0, -60.0)]
 # Longitudes −180° … 120° by latitudes −60° … 60°. Rotation k + 15 cuts the same patches as rotation k.
@@ -83,24 +84,45 @@ def rotation_ensemble(
     alm: np.ndarray,
     nside: int,
     rotations: Sequence[Rotation],
+    patches: PatchChoice | None = None,
 ) -> np.ndarray:
     """Rotate, cut, predict, stitch, rotate back and average.
 
-    `predict` maps patches (192, field, y, x) to patches with any number of fields. Returns their alm.
+    Parameters
+    ----------
+    predict
+        Maps patches (patch, field, y, x) to as many patches, with any number of fields.
+    alm
+        Scalar fields (field, lm).
+    nside
+        Of the maps that are cut. A patch has nside / 4 pixels a side.
+    rotations
+        Each is (lon, lat) in degrees.
+    patches
+        Gives the patches to predict at a rotation, as `observation.footprint.touched_patches` does. The others
+        count as zero. By default all 192 are predicted.
+
+    Returns
+    -------
+    The alm (field, lm) of the mean prediction.
     """
-    return indexed_ensemble(lambda _, patches: predict(patches), alm, nside, rotations)
+    return indexed_ensemble(lambda _, __, images: predict(images), alm, nside, rotations, patches)
 
 
 def indexed_ensemble(
-    predict: Callable[[int, np.ndarray], np.ndarray],
+    predict: Callable[[int, list[int], np.ndarray], np.ndarray],
     alm: np.ndarray,
     nside: int,
     rotations: Sequence[Rotation],
+    patches: PatchChoice | None = None,
 ) -> np.ndarray:
-    """`rotation_ensemble` for a function that is also told the rotation's index."""
+    """`rotation_ensemble` for a function that is also told the rotation's index and the patches' numbers."""
     total: np.ndarray | int = 0
-    for k, patches in rotated_patches(alm, nside, rotations):
-        # A copy, since `predict` may write to its input and twin rotations share one array.
-        predicted = patches_to_alm(np.asarray(predict(k, patches.copy())), alm_lmax(alm))
-        total = total + rotate_alm(predicted, rotations[k], inverse=True)
+    for k, images in rotated_patches(alm, nside, rotations):
+        numbers = patches(rotations[k]) if patches else list(range(PATCH_COUNT))
+        predicted = np.asarray(predict(k, numbers, images[numbers]))  # a copy, which `predict` may write to
+        if len(numbers) < PATCH_COUNT:
+            some, predicted = predicted, np.zeros((PATCH_COUNT, *predicted.shape[1:]), np.float32)
+            predicted[numbers] = some
+        total = total + rotate_alm(patches_to_alm(predicted, alm_lmax(alm)), rotations[k], inverse=True)
     return np.asarray(total) / np.float32(len(rotations))

@@ -1,6 +1,6 @@
 """One simulated sky: draw, lens, observe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -28,6 +28,9 @@ class Sky:
     lensed_alm: np.ndarray
     unlensed_alm: np.ndarray
     phi_alm: np.ndarray
+
+
+ALM_NAMES = tuple(field.name for field in fields(Sky))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 import ducc0
 import numpy as np
 
-from delensbench.errors import InputError
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.healpix import map_nside
 from delensbench.sky.instrument import ARCMIN
@@ -107,8 +106,6 @@ def _distances(nside: int, cells: np.ndarray, limit: float) -> np.ndarray:
 
 def make_footprint(nside: int, cells: np.ndarray, hits: np.ndarray, margin: float, rise: float) -> Footprint:
     """The window is 0 within `margin` degrees of the edge, and rises to 1 over the next `rise`."""
-    if not hits.any():
-        raise InputError("the footprint is empty: no pixel has any hits")
     margin, rise = np.radians([margin, rise])
     from_edge = _distances(nside, cells, max(margin + rise, _EDGE_TAPER))
     hole_taper = _HOLE_TAPER * np.sqrt(np.pi / 3) / nside

@@ -61,7 +61,7 @@ def write_array(location: Location, variable: Variable, values: np.ndarray, **po
     path, buffers = variable.file(**position), variable.encode(values)
     files = write_file(location, path, buffers)
     if variable.chunks_per_file > 1:
-        crcs = buffers[1::2][: variable.chunks_per_file]
+        crcs = buffers[1::2][: len(variable.held_chunks)]
         files |= write_file(location, table_path(path), crcs)
     return files
 
@@ -146,7 +146,7 @@ class Archive:
         Parameters
         ----------
         chunks
-            Their numbers within the file.
+            Their places among those that the file holds.
         position
             The file's index along each dimension that is not among `variable.file_dims`.
 
@@ -158,10 +158,10 @@ class Archive:
         record = self._record(unit, path)
         start, length = chunks.start * variable.chunk_bytes, len(chunks) * variable.chunk_bytes
         if record not in self._tables:
-            saves_a_request = isinstance(self.location, Remote) and len(chunks) == variable.chunks_per_file
+            saves_a_request = isinstance(self.location, Remote) and len(chunks) == len(variable.held_chunks)
             if saves_a_request or table_path(path) not in self.manifest.units[unit].files:
                 content = self.read_bytes(unit, path)
-                self._tables[record] = variable.crc_table(content, variable.chunks_per_file)
+                self._tables[record] = variable.crc_table(content, len(variable.held_chunks))
                 return variable.decode(content[start : start + length], len(chunks))
             self._tables[record] = self.read_bytes(unit, table_path(path))
         expected = self._tables[record][chunks.start * CRC_BYTES : chunks.stop * CRC_BYTES]

@@ -7,6 +7,7 @@ A chunk's own CRC shows that it is whole, but not that it is in the right place.
 has a CRC table, a small file that lists its chunks' CRCs in order and whose SHA-256 is in the manifest.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -40,6 +41,7 @@ class Variable:
     file_dims: tuple[str, ...]  # each file holds these whole, and one position of the others
     chunks_per_file: int = 1  # along the first of `file_dims`; above 1, a file is a Zarr shard
     attributes: dict[str, Any] = field(default_factory=dict)
+    held: Sequence[int] | None = None  # if a shard has only some of its chunks, their numbers in order
 
     @property
     def path(self) -> str:
@@ -58,9 +60,13 @@ class Variable:
         return prod(self.chunk_shape) * np.dtype(self.dtype).itemsize + CRC_BYTES
 
     @property
+    def held_chunks(self) -> Sequence[int]:
+        return range(self.chunks_per_file) if self.held is None else self.held
+
+    @property
     def file_bytes(self) -> int:
         index = _INDEX_ENTRY_BYTES * self.chunks_per_file + CRC_BYTES if self.chunks_per_file > 1 else 0
-        return self.chunks_per_file * self.chunk_bytes + index
+        return len(self.held_chunks) * self.chunk_bytes + index
 
     def in_all_dims(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """A shape over `file_dims`, with 1 in the other dimensions."""
@@ -76,10 +82,11 @@ class Variable:
         """A file's content: each chunk and then its CRC, with a shard's index and its CRC last."""
         if values.shape != self.file_shape:
             raise ValueError(f"{self.path} takes {self.file_shape}, not {values.shape}")
-        chunks = list(np.ascontiguousarray(values, self.dtype).reshape(self.chunks_per_file, -1).view(np.uint8))
+        rows = np.ascontiguousarray(values, self.dtype).reshape(self.chunks_per_file, -1).view(np.uint8)
+        chunks = [rows[number] for number in self.held_chunks]
         if self.chunks_per_file > 1:
-            offsets = np.arange(self.chunks_per_file) * self.chunk_bytes
-            index = np.stack([offsets, np.full_like(offsets, self.chunk_bytes)], axis=1)
+            index = np.full((self.chunks_per_file, 2), -1)  # Zarr's mark of an absent chunk
+            index[self.held_chunks] = [(place * self.chunk_bytes, self.chunk_bytes) for place in range(len(chunks))]
             chunks.append(index.astype("<u8").ravel().view(np.uint8))
         return [part for chunk in chunks for part in (chunk.data, _crc(chunk))]
 

@@ -9,6 +9,7 @@ import numpy as np
 from delensbench.storage.variable import Variable
 
 Coordinates = dict[str, tuple[tuple[str, ...], np.ndarray, dict[str, Any]]]  # name: dims, values, attributes
+_FILL_VALUES = {"c": complex(np.nan, np.nan), "f": np.nan, "i": -1}
 _COORDINATE_CHUNK = 1 << 22
 
 
@@ -50,7 +51,7 @@ def metadata_files(groups: dict[str, Group]) -> dict[str, bytes]:
                 shards=variable.in_all_dims(variable.file_shape) if variable.chunks_per_file > 1 else None,
                 compressors=[Crc32cCodec()],
                 # Other readers fill what a copy does not hold; NaN cannot pass for data.
-                fill_value=complex(np.nan, np.nan) if "complex" in variable.dtype else np.nan,
+                fill_value=_FILL_VALUES[np.dtype(variable.dtype).kind],
                 dimension_names=tuple(variable.sizes),
                 attributes=variable.attributes,
             )

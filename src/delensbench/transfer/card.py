@@ -13,6 +13,7 @@ from delensbench.datasets.layout import unit_parts
 from delensbench.datasets.recipe import SPLITS
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store
+from delensbench.datasets.summary import describe_coverage
 from delensbench.errors import InputError
 from delensbench.redaction import without_credentials
 
@@ -73,10 +74,10 @@ def card_files(store: Store, credit: dict[str, Any]) -> dict[str, bytes]:
 def _description(store: Store) -> str:
     recipe, instrument = store.recipe, store.recipe.instrument
     return (
-        f"Simulated full-sky CMB T, E and B, lensed and unlensed, for benchmarking delensing. HEALPix nside "
+        f"Simulated CMB T, E and B, lensed and unlensed, for benchmarking delensing. HEALPix nside "
         f"{recipe.nside}, band limit {recipe.lmax}, a Gaussian beam of {instrument.beam_fwhm} arcmin, and white "
         f"noise of {instrument.noise_t} (T) and {instrument.noise_p} (polarization) μK·arcmin. "
-        "No foregrounds and no mask."
+        + describe_coverage(store.layout)
     )
 
 
@@ -114,7 +115,10 @@ Cite: {_CITATION}
 
 def _sky_table(store: Store) -> str:
     text = io.StringIO()
-    rows = [[sky, split_of(sky), *vars(store.layout.skies[sky].instrument).values()] for sky in store.skies()]
+    rows = []
+    for sky in store.skies():
+        values = {"sky": sky, "split": split_of(sky)} | vars(store.layout.skies[sky].instrument)
+        rows.append([values[column] for column in _SKY_COLUMNS])
     csv.writer(text).writerows([list(_SKY_COLUMNS), *rows])
     return text.getvalue()
 

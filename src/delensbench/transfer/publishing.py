@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from delensbench.choices import Names, choose
-from delensbench.datasets.layout import FIDUCIAL_UNIT, unit_parts
+from delensbench.datasets.layout import FIDUCIAL_UNIT, FOOTPRINT_UNIT, unit_parts
 from delensbench.datasets.recipe import LAYERS
+from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.datasets.upgrade import missing_tables
 from delensbench.errors import StoreError
@@ -99,10 +100,11 @@ def _release(source: Store, target: Location, layers: list[str]) -> Store:
     units = {}
     for name, unit in source.archive.manifest.units.items():
         sky, layer, _ = unit_parts(name)
-        if name == FIDUCIAL_UNIT or (sky and layer in ("alm", *layers)):
+        if name in (FIDUCIAL_UNIT, FOOTPRINT_UNIT) or (sky and layer in ("alm", *layers)):
             paths = list(layout.unit_files(name))
             paths += [table for table in map(table_path, paths) if table in unit.files]
-            units[name] = Unit(files={path: unit.files[path] for path in paths}, notes=unit.notes)
+            notes = {} if layout.is_sealed(split_of(sky)) else unit.notes
+            units[name] = Unit(files={path: unit.files[path] for path in paths}, notes=notes)
     manifest = Manifest(kind="dataset", header=layout.model_dump(mode="json"), published=True, units=units)
     return Store(Archive(target, manifest))
 

@@ -81,9 +81,9 @@ def _view(mirrored: bool, turned: bool, negated: bool, example: Batch) -> Batch:
     return inputs, targets * field_signs
 
 
-def with_shear(patches: np.ndarray) -> np.ndarray:
-    """Append channels that say how HEALPix distorts each pixel of (192, channel, y, x)."""
-    return np.concatenate([patches, _pixel_shear(4 * patches.shape[-1])], axis=1)
+def with_shear(patches: np.ndarray, numbers: list[int] | slice = slice(None)) -> np.ndarray:
+    """Append channels that say how HEALPix distorts each pixel of these patches (patch, channel, y, x)."""
+    return np.concatenate([patches, _pixel_shear(4 * patches.shape[-1])[numbers]], axis=1)
 
 
 @lru_cache(maxsize=1)

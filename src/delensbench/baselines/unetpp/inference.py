@@ -81,6 +81,7 @@ class _Networks:
             raise InputError(
                 f"{folder} has networks for {config.rotations} rotations; pass --rotations {config.rotations}"
             )
+        self._patches = observation.footprint.touched_patches
         self._folder, self._nside, self._head = folder, observation.nside, head
 
     def ensemble(self, group: str, alm: np.ndarray) -> np.ndarray:
@@ -89,13 +90,13 @@ class _Networks:
         pixels = _GPU_BATCH_PIXELS if backend.on_gpu() else _CPU_BATCH_PIXELS
         batch_size = min(PATCH_COUNT, max(1, pixels // patch_side(self._nside) ** 2))
 
-        def predict(rotation: int, patches: np.ndarray) -> np.ndarray:
+        def predict(rotation: int, numbers: list[int], patches: np.ndarray) -> np.ndarray:
             nonlocal loaded
             path = self._folder / (f"{group}-{rotation}.npz" if config.network_per_rotation else f"{group}.npz")
             if path != loaded:
                 assign(named_weights(model), load_arrays(path), path)
                 loaded = path
-            return predict_patches(model, with_shear(patches) if config.is_joint else patches, batch_size)
+            return predict_patches(model, with_shear(patches, numbers) if config.is_joint else patches, batch_size)
 
         with lock:
-            return indexed_ensemble(predict, alm, self._nside, self._rotations)
+            return indexed_ensemble(predict, alm, self._nside, self._rotations, self._patches)
