@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from delensbench.sky.patches import PATCH_COUNT, stitch_patches
 UNSEEN = -1.6375e30
 COLUMNS = ("T", "E", "B", "Q", "U", "phi")
 MICROKELVIN_PER = {"K": 1e6, "mK": 1e3, "uK": 1.0, "nK": 1e-3}
+_MAX_VALUES_PER_PIXEL = 8  # four fields, with room for alm beyond the dataset's lmax
 _LARGEST_VALUE = 1e15  # squares and sums must fit in float32
 
 _PREFIXES = {"": "K", "m": "mK", "milli": "mK", "n": "nK", "nano": "nK"} | dict.fromkeys(
@@ -172,3 +174,8 @@ def maps_from_arrays(columns: dict[str, np.ndarray], stated: Conventions) -> Map
         "NESTED" if are_patches else parse_ordering(stated.ordering or "NESTED"),
         parse_polarization(stated.polarization or "COSMO"),
     )
+
+
+def require_size(shape: tuple[int, ...], nside: int) -> None:
+    if prod(shape) > _MAX_VALUES_PER_PIXEL * 12 * nside**2:
+        raise InputError(f"its shape {shape} is too large for maps of the dataset's nside, {nside}")
