@@ -14,8 +14,12 @@ from delensbench.benchmark.predictions import PredictionStore
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
+from delensbench.formats.conventions import (
+    Conventions,
+    parse_columns,
+)
 from delensbench.formats.foreign_zarr import open_group, read_zarr, sky_names
-from delensbench.formats.maps import Conventions, Maps, maps_from_arrays, name_rows, parse_columns
+from delensbench.formats.maps import Maps, maps_from_arrays, name_rows
 from delensbench.formats.npy import load_npy
 from delensbench.storage.archive import MANIFEST, Archive
 from delensbench.storage.location import Folder, locate

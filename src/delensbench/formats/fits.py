@@ -13,16 +13,15 @@ import numpy as np
 from astropy.io import fits
 
 from delensbench.errors import InputError
-from delensbench.formats.maps import (
+from delensbench.formats.conventions import (
     MICROKELVIN_PER,
     Conventions,
-    Maps,
-    clean_column,
     parse_columns,
     parse_ordering,
     parse_polarization,
     parse_unit,
 )
+from delensbench.formats.maps import Maps, clean_column
 from delensbench.sky.harmonics import alm_size
 from delensbench.sky.healpix import map_nside
 

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from delensbench.errors import InputError
-from delensbench.formats.maps import Conventions, Maps, maps_from_arrays, name_rows, require_size
+from delensbench.formats.conventions import (
+    Conventions,
+)
+from delensbench.formats.maps import Maps, maps_from_arrays, name_rows, require_size
 
 
 def open_group(group: Path) -> Any:

@@ -1,66 +1,27 @@
 """Named maps or alm as someone handed them in, and their conversion to clean alm."""
 
-import re
 from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from delensbench.errors import InputError
+from delensbench.formats.conventions import (
+    COLUMNS,
+    MICROKELVIN_PER,
+    Conventions,
+    parse_columns,
+    parse_ordering,
+    parse_polarization,
+    parse_unit,
+)
 from delensbench.sky.harmonics import alm_lmax, resize_alm
 from delensbench.sky.healpix import analyse_ring, map_nside, nested_index, scatter
 from delensbench.sky.patches import PATCH_COUNT, stitch_patches
 
 UNSEEN = -1.6375e30
-COLUMNS = ("T", "E", "B", "Q", "U", "phi")
-MICROKELVIN_PER = {"K": 1e6, "mK": 1e3, "uK": 1.0, "nK": 1e-3}
 _MAX_VALUES_PER_PIXEL = 8  # four fields, with room for alm beyond the dataset's lmax
 _LARGEST_VALUE = 1e15  # squares and sums must fit in float32
-
-_PREFIXES = {"": "K", "m": "mK", "milli": "mK", "n": "nK", "nano": "nK"} | dict.fromkeys(
-    ("u", "mu", "micro", "μ", "µ"), "uK"
-)
-_UNIT = re.compile(rf"({'|'.join(_PREFIXES)})(?:k|kelvins?)(?:cmb|thermodynamic|thermo)?")
-
-
-def parse_unit(text: str) -> str:
-    match = _UNIT.fullmatch(re.sub(r"[\s_,(){}\\$-]", "", text.lower()))
-    if not match:
-        raise InputError(f"the unit {text!r} is not K, mK or uK (CMB temperature); give the right one with --unit")
-    return _PREFIXES[match[1]]
-
-
-def parse_ordering(text: str) -> str:
-    for ordering in ("NESTED", "RING"):
-        if text.strip().upper().startswith(ordering[:4]):
-            return ordering
-    raise InputError(f"the ordering {text!r} is neither RING nor NESTED; give the right one with --ordering")
-
-
-def parse_polarization(text: str) -> str:
-    convention = text.strip().upper().replace("HEALPIX", "COSMO")
-    if convention not in ("COSMO", "IAU"):
-        raise InputError(f"the polarization convention {text!r} is neither COSMO nor IAU; give --polarization")
-    return convention
-
-
-def parse_columns(text: str) -> list[str]:
-    spellings = {name.upper(): name for name in COLUMNS} | {"I": "T"}
-    names = [spellings.get(name.strip().upper(), "") for name in text.split(",")]
-    if not all(names) or len(set(names)) < len(names):
-        raise InputError(f"columns {text!r}: give each of {', '.join(COLUMNS)} at most once, with commas between")
-    return names
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """What a user states about their files. Each overrides the file's header."""
-
-    unit: str | None = None  # K, mK or uK
-    ordering: str | None = None  # RING or NESTED
-    polarization: str | None = None  # COSMO or IAU
-    columns: str | None = None  # such as "T,E,B"
-    allow_uncorrelated: bool = False  # for a control that ignores the observation
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,12 @@ from delensbench.benchmark.plausibility import UNIT_FACTOR
 from delensbench.benchmark.running import predict
 from delensbench.datasets.recipe import MAX_NSIDE, InstrumentSettings, default_lmax_drawn
 from delensbench.errors import InputError
+from delensbench.formats.conventions import (
+    Conventions,
+)
 from delensbench.formats.fits import read_fits
 from delensbench.formats.fits_writing import write_fits
-from delensbench.formats.maps import Conventions, Maps
+from delensbench.formats.maps import Maps
 from delensbench.log import log
 from delensbench.settings import validate
 from delensbench.sky.harmonics import FIELDS, alm_size, degrees, map_variance, power_spectrum

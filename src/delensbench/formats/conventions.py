@@ -1,0 +1,54 @@
+"""Units, orderings and polarization conventions, as headers and users spell them."""
+
+import re
+from dataclasses import dataclass
+
+from delensbench.errors import InputError
+
+COLUMNS = ("T", "E", "B", "Q", "U", "phi")
+MICROKELVIN_PER = {"K": 1e6, "mK": 1e3, "uK": 1.0, "nK": 1e-3}
+
+_PREFIXES = {"": "K", "m": "mK", "milli": "mK", "n": "nK", "nano": "nK"} | dict.fromkeys(
+    ("u", "mu", "micro", "μ", "µ"), "uK"
+)
+_UNIT = re.compile(rf"({'|'.join(_PREFIXES)})(?:k|kelvins?)(?:cmb|thermodynamic|thermo)?")
+
+
+def parse_unit(text: str) -> str:
+    match = _UNIT.fullmatch(re.sub(r"[\s_,(){}\\$-]", "", text.lower()))
+    if not match:
+        raise InputError(f"the unit {text!r} is not K, mK or uK (CMB temperature); give the right one with --unit")
+    return _PREFIXES[match[1]]
+
+
+def parse_ordering(text: str) -> str:
+    for ordering in ("NESTED", "RING"):
+        if text.strip().upper().startswith(ordering[:4]):
+            return ordering
+    raise InputError(f"the ordering {text!r} is neither RING nor NESTED; give the right one with --ordering")
+
+
+def parse_polarization(text: str) -> str:
+    convention = text.strip().upper().replace("HEALPIX", "COSMO")
+    if convention not in ("COSMO", "IAU"):
+        raise InputError(f"the polarization convention {text!r} is neither COSMO nor IAU; give --polarization")
+    return convention
+
+
+def parse_columns(text: str) -> list[str]:
+    spellings = {name.upper(): name for name in COLUMNS} | {"I": "T"}
+    names = [spellings.get(name.strip().upper(), "") for name in text.split(",")]
+    if not all(names) or len(set(names)) < len(names):
+        raise InputError(f"columns {text!r}: give each of {', '.join(COLUMNS)} at most once, with commas between")
+    return names
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What a user states about their files. Each overrides the file's header."""
+
+    unit: str | None = None  # K, mK or uK
+    ordering: str | None = None  # RING or NESTED
+    polarization: str | None = None  # COSMO or IAU
+    columns: str | None = None  # such as "T,E,B"
+    allow_uncorrelated: bool = False  # for a control that ignores the observation
