@@ -124,9 +124,20 @@ def patch_method(
 ) -> Callable[..., Output]:
     """Make a method of a function on patches, through the rotation ensemble.
 
-    `predict` takes the observed patches (192, field, y, x) of `fields` and returns the same shape.
+    Parameters
+    ----------
+    predict
+        Takes the observed patches (192, field, y, x) in μK, and returns the same shape.
+    fields
+        Some of T, E and B, in the order of the field axis.
+    rotations
+        How many rotations are averaged, unless a setting of that name says otherwise.
+
+    Returns
+    -------
+    A function of an Observation, for `run`.
     """
-    names = choose("field", fields, FIELDS)
+    names = choose("field", fields, FIELDS, keep_order=True)
 
     def checked(patches: np.ndarray) -> np.ndarray:
         predicted = np.asarray(predict(patches))

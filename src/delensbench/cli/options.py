@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import json
+import re
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -24,7 +25,7 @@ Rescale = Annotated[bool, Option("--rescale", help="Rescale the output to an unb
 Unit = Annotated[str | None, Option(metavar="K|mK|uK", help="The files' unit, whatever their header says.")]
 Ordering = Annotated[str | None, Option(metavar="RING|NESTED", help="The files' pixel ordering.")]
 Polarization = Annotated[str | None, Option(metavar="COSMO|IAU", help="The files' convention for the sign of U.")]
-Columns = Annotated[str | None, Option(metavar="NAMES", help="What the files hold, in order: T,E,B or T,Q,U, say.")]
+Columns = Annotated[str | None, Option(metavar="NAMES", help="What the files hold, in order: T,Q,U, say; - skips one.")]
 AllowUncorrelated = Annotated[
     bool, Option("--allow-uncorrelated", help="Accept files that do not follow the observed sky.")
 ]
@@ -42,6 +43,33 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
         except ValueError:
             settings[key] = value
     return settings
+
+
+def parse_noise(text: str) -> list[float]:
+    """Read the text of --noise.
+
+    Parameters
+    ----------
+    text
+        One level, or T's and polarization's with a comma between.
+
+    Returns
+    -------
+    One or two levels, in μK·arcmin.
+    """
+    try:
+        levels = [float(level) for level in text.split(",")]
+    except ValueError:
+        levels = []
+    if len(levels) not in (1, 2):
+        raise InputError(f"--noise takes one number, or two such as 1.5,2.1, not {text!r}")
+    # Polarization has about √2 times T's noise, so 300,430 and 2,3 are two levels, while 1,5 and 2,05 may be one.
+    if re.fullmatch(r"\d+,\d+", text.strip()):
+        are_a_pair = 0 < levels[0] <= levels[1] <= 2.5 * levels[0] and ",0" not in text
+        if not are_a_pair:
+            one, two = text.strip().replace(",", "."), ",".join(map(str, levels))
+            raise InputError(f"--noise {text} could be two levels or a decimal comma; write {two} or {one}")
+    return levels
 
 
 def fail_on(problems: list[str]) -> None:
