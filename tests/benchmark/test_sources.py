@@ -1,16 +1,20 @@
 import gzip
 import pickle
 import resource
+import shutil
+from pathlib import Path
 
 import healpy as hp
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from astropy.io import fits
 from support import TINY, command, flip_byte
 
 import delensbench
 from delensbench import Conventions, InputError
+from delensbench.benchmark.sources import open_predictions
 from delensbench.sky.healpix import alm_to_tqu
 
 SKY = {"skies": "test-000"}
@@ -58,7 +62,63 @@ def write_zarr(folder, values, dims, group=None, **coordinates):
     dataset.to_zarr(folder, group=group, mode="w", consolidated=False)
 
 
+def write_tables(path, maps, extras=(), column="T"):
+    """An HDU for each field, which only the HDU's name tells."""
+    tables = [
+        fits.BinTableHDU.from_columns([fits.Column(column or name, "E", array=values)], name=name if column else None)
+        for name, values in maps.items()
+    ]
+    fits.HDUList([fits.PrimaryHDU(header=fits.Header({"ORDERING": "NESTED"})), *tables, *extras]).writeto(path)
+
+
+def dataset(values, fields=("T", "E", "B"), skies=("test-000",), **attributes):
+    variable = (("sky", "field", "cells"), np.stack([values] * len(skies)), attributes)
+    return xr.Dataset({"guess": variable}, {"sky": list(skies), "field": np.array(fields)})
+
+
+def by_field(maps, **units):
+    variables = {name: (("sky", "cells"), row[None], {"units": units.get(name, "uK")}) for name, row in maps.items()}
+    return xr.Dataset(variables, {"sky": ["test-000"]})
+
+
+def save(data, folder, zarr_format=3, **encoding):
+    data.to_zarr(folder, mode="w", zarr_format=zarr_format, encoding={"guess": encoding} if encoding else None)
+
+
+def with_lost_chunk(folder, values, **encoding):
+    save(dataset(values), folder, chunks=(1, 1, 4096), **encoding)
+    array = zarr.open_array(folder / "guess", mode="r+")
+    array[0, 1, 4096:8192] = array.fill_value  # zarr drops a chunk that holds only its fill value
+
+
+def shuffled_cells(forms):
+    order = np.random.default_rng(0).permutation(forms.teb.shape[1])
+    cells = ("cells", order, {"indexing_scheme": "ring", "level": 6})
+    return dataset(forms.ring_teb[:, order]).assign_coords(cell_ids=cells)
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::FutureWarning")
+MONOPOLE = np.array([[2.7255], [0], [0]])
 GOOD = {
+    "decorated names": lambda d, f: write(d / FITS, f.ring_teb, column_names=["TEMPERATURE", "E_PRED", "B_CLEAN"]),
+    "a named HDU per field": lambda d, f: write_tables(d / FITS, dict(zip("TEB", f.teb))),
+    "a column per HDU": lambda d, f: write_tables(d / FITS, dict(zip("BET", f.teb[::-1])), column=None),
+    "cards as text": lambda d, f: write(d / FITS, f.ring_tqu, {"NSIDE": "64", "BAD_DATA": "-1.6375D30"}),
+    "a unit per column": lambda d, f: write(
+        d / FITS, f.ring_tqu * [[1e-6], [1e-3], [1]], column_units=["K", "mK", "uK"]
+    ),
+    "with the monopole": lambda d, f: write(
+        d / FITS, f.ring_tqu.astype(float) * 1e-6 + MONOPOLE, column_units="K_CMB", dtype=float
+    ),
+    "structured npy": lambda d, f: np.save(d / NPY, np.rec.fromarrays(f.teb[::-1], names="B,E,T")),
+    "Zarr 2 alm, with zeros and fill 0": lambda d, f: save(dataset(f.alm), d, 2, _FillValue=0),
+    "Zarr shards": lambda d, f: save(dataset(f.teb), d, chunks=(1, 1, 4096), shards=(1, 3, 49152), fill_value=0.0),
+    "Zarr packed": lambda d, f: save(dataset(f.teb), d, dtype="int32", scale_factor=1e-6, _FillValue=-(2**31)),
+    "Zarr byte labels": lambda d, f: save(dataset(f.tqu, [b"I", b"Q", b"U"], [b"test_000"]).rename(field="s"), d, 2),
+    "Zarr transposed": lambda d, f: save(dataset(f.teb).transpose("cells", "sky", "field"), d),
+    "Zarr scalar sky": lambda d, f: save(dataset(f.teb).isel(sky=0), d),
+    "Zarr xdggs cells": lambda d, f: save(shuffled_cells(f), d),
+    "Zarr unit per variable": lambda d, f: save(by_field(dict(zip("TEB", f.teb * [[1], [1], [1e-6]])), B="K"), d),
     "healpy's defaults": lambda d, f: write(d / FITS, f.ring_tqu),
     "gzipped, in kelvin": lambda d, f: write(d / f"{FITS}.gz", f.ring_tqu * 1e-6, column_units="K_CMB", dtype=float),
     "NEST, in mK": lambda d, f: write(d / FITS, f.tqu * 1e-3, {"ORDERING": "NEST"}, column_units="mK, thermodynamic"),
@@ -98,6 +158,21 @@ def test_some_fields_only(tiny, forms, clean, tmp_path):
 
 
 MISDECLARED = [
+    (
+        lambda d, f: np.save(d / NPY, f.ring_tqu * [[1], [1], [-1]]),
+        "--ordering RING --columns T,Q,U --polarization IAU",
+        {"ordering": "RING", "columns": "T,Q,U", "polarization": "IAU"},
+    ),
+    (
+        lambda d, f: write(d / FITS, f.ring_teb, column_names=["T", "E", "B_FINAL"]),
+        "not clear what field B_FINAL is",
+        {"columns": "T,E,B"},
+    ),
+    (
+        lambda d, f: write(d / FITS, f.ring_teb[[0, 1, 0, 2]], column_names=["T", "E", "B", "B_CLEAN"]),
+        "holds B more than once",
+        {"columns": "T,E,-,B"},
+    ),
     (lambda d, f: np.save(d / NPY, f.ring_teb), "evidently in RING order", {"ordering": "ring"}),
     (lambda d, f: write(d / FITS, f.tqu), "evidently in NESTED order", {"ordering": "nest"}),
     (lambda d, f: write(d / FITS, f.tqu, {"ORDERING": None}), "does not state its ordering", {"ordering": "NESTED"}),
@@ -107,7 +182,7 @@ MISDECLARED = [
     (lambda d, f: write(d / FITS, f.ring_tqu * [[1], [1], [-1]]), "in the IAU convention", {"polarization": "iau"}),
     (lambda d, f: write(d / FITS, f.ring_teb), "evidently E and B, not Q and U", {"columns": "T,E,B"}),
     (lambda d, f: np.save(d / NPY, f.tqu), "evidently Q and U, not E and B", {"columns": "I,Q,U"}),
-    (lambda d, f: np.save(d / NPY, f.teb[[1, 0, 2]]), "does not follow the observed sky", {"columns": "E,T,B"}),
+    (lambda d, f: np.save(d / NPY, f.teb[[1, 0, 2]]), "evidently E and T, not T and E", {"columns": "E,T,B"}),
 ]
 
 
@@ -127,17 +202,42 @@ def with_holes(maps, value):
     return np.where(np.arange(maps.shape[1]) < 7, value, maps)
 
 
+def append_array(path, array):
+    with path.open("ab") as file:
+        np.save(file, array)
+
+
 BAD = [
+    (lambda d, f: np.save(d / NPY, f.teb * [[1], [1], [1e-6]]), "B has an rms.*not that of T and E"),
+    (lambda d, f: np.save(d / NPY, f.teb * [[1], [1e-3], [1]]), "E has an rms.*not that of T"),
+    (lambda d, f: np.save(d / NPY, [*f.teb[:2], f.ring_teb[2]]), "RING order in B, and in NESTED order in the rest"),
+    (lambda d, f: np.save(d / NPY, f.teb * (np.arange(49152) % 5 > 0)), "zero in 9,831 pixels"),
+    (lambda d, f: np.save(d / NPY, f.teb * (np.arange(49152) >= 16)), "zero in 16 pixels"),
+    (lambda d, f: np.save(d / NPY, with_holes(f.teb, np.inf)), "7 values that are infinite"),
+    (lambda d, f: np.save(d / NPY, np.roll(f.teb, 4096, axis=1)), "does not follow the observed sky in T and E"),
+    (lambda d, f: (np.save(d / NPY, f.teb), append_array(d / NPY, f.teb[0])), "bytes follow its first array"),
+    (lambda d, f: write(d / FITS, with_holes(f.ring_tqu, -999), {"BAD_DATA": -999}), "T has 7 missing pixels"),
+    (lambda d, f: write(d / FITS, f.ring_tqu, {"NSIDE": "big"}), "NSIDE card is 'big'"),
+    (lambda d, f: (write_tables(d / FITS, dict(zip("TEB", f.teb))), cut_short(d / FITS)), "truncated"),
+    (lambda d, f: write_tables(d / FITS, {"T": f.teb[0]}, [fits.ImageHDU(f.teb[1], name="E")]), r"\(E\) is not a"),
+    (lambda d, f: with_lost_chunk(d, f.teb, shards=(1, 3, 49152), fill_value=0.0), "chunks of guess are missing"),
+    (lambda d, f: with_lost_chunk(d, f.teb, fill_value=-999.0), "E has 4,096 missing pixels"),
+    (lambda d, f: with_lost_chunk(d, f.teb, zarr_format=2), "E has 4,096 missing pixels"),
+    (lambda d, f: save(shuffled_cells(f).isel(cells=slice(7, None)), d), "T has 7 missing pixels"),
+    (lambda d, f: save(dataset(f.teb, skies=["test-000"] * 2), d), "test-000 more than once"),
+    (lambda d, f: save(dataset(f.teb, skies=[0]), d), "holds '0', not a name"),
+    (lambda d, f: save(dataset(f.teb).drop_vars("sky"), d), "no `sky` coordinate"),
+    (lambda d, f: zarr.save_array(d, f.teb), "cannot be read as a Zarr store that xarray wrote"),
     (lambda d, f: None, "no prediction of test-000"),
     (lambda d, f: np.save(d / NPY, hp.ud_grade(f.teb, 32)), "nside is 32"),
     (lambda d, f: write(d / FITS, hp.ud_grade(f.tqu, 128)), "nside is 128"),
     (lambda d, f: np.save(d / NPY, f.teb[:, :-1]), "not a full HEALPix map"),
-    (lambda d, f: np.save(d / NPY, with_holes(f.teb, np.nan)), "T has 7 values that are NaN"),
+    (lambda d, f: np.save(d / NPY, with_holes(f.teb, np.nan)), "T has 7 missing pixels"),
     (
         lambda d, f: write(d / FITS, with_holes(f.ring_tqu, hp.UNSEEN), dtype=float, column_units="K"),
-        r"7 missing \(UNSEEN\)",
+        "T has 7 missing pixels",
     ),
-    (lambda d, f: write(d / FITS, with_holes(f.ring_tqu, hp.UNSEEN), partial=True), "partial map, with 7 pixels"),
+    (lambda d, f: write(d / FITS, with_holes(f.ring_tqu, hp.UNSEEN), partial=True), "T has 7 missing pixels"),
     (lambda d, f: (write(d / FITS, f.ring_tqu), cut_short(d / FITS)), "truncated"),
     (lambda d, f: (write(d / f"{FITS}.gz", f.ring_tqu), cut_short(d / f"{FITS}.gz")), "truncated"),
     (
@@ -161,6 +261,37 @@ def test_a_bad_file_gets_one_message(tiny, forms, tmp_path, writer, message):
         scores(tiny, tmp_path)
     assert str(tmp_path) in str(caught.value)
     assert delensbench.check_predictions(tiny, tmp_path, **SKY) == [str(caught.value)]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_store_with_any_part_lost_or_cut_is_read_whole_or_refused_in_one_line(store, forms, tmp_path, zarr_format):
+    whole, broken = tmp_path / "whole.zarr", tmp_path / "broken.zarr"
+    save(by_field({"T": forms.alm[0], "B": forms.alm[2]}), whole, zarr_format)
+    observed, refusals = store.alm("test-000", "observed_alm"), 0
+    for part in sorted(path.relative_to(whole) for path in whole.rglob("*")):
+        for damage in (shutil.rmtree,) if (whole / part).is_dir() else (Path.unlink, lambda p: p.write_bytes(b"{")):
+            damage(shutil.copytree(whole, broken) / part)
+            try:
+                source = open_predictions(broken, store, Conventions())
+                assert source.skies() == ["test-000"]
+                found = source.read("test-000", observed)
+                np.testing.assert_array_equal([found["T"], found["B"]], forms.alm[::2])
+            except InputError as error:
+                assert "\n" not in str(error)
+                refusals += 1
+            shutil.rmtree(broken)
+    assert refusals > 15
+
+
+def test_whatever_is_left_out_is_named(tiny, forms, tmp_path, cli):
+    beam = fits.BinTableHDU.from_columns([fits.Column("BL", "E", array=np.ones(129))], name="BEAM")
+    (tmp_path / "fits").mkdir()
+    write_tables(tmp_path / "fits" / FITS, {"T": forms.teb[0], "HITS": forms.teb[1]}, [beam], column=None)
+    (tmp_path / "fits/test-000_phi.fits").touch()
+    save(dataset(forms.teb).assign(loss=("sky", [1.0]), variance=lambda data: data.guess**2), tmp_path / "zarr")
+    for folder, names in (("fits", ["HITS", "BEAM", "test-000_phi.fits"]), ("zarr", ["loss", "variance"])):
+        code, output = cli("evaluate", tiny, tmp_path / folder, "--skies", "test-000", "--check")
+        assert code == 0 and all(name in output.partition("leaving out")[2] for name in names)
 
 
 def test_check_lists_every_problem_at_once(tiny, forms, npy_folder, cli):

@@ -5,6 +5,7 @@ from support import relative_error
 
 import delensbench
 from delensbench import Conventions, InputError
+from delensbench.baselines.controls import wiener
 from delensbench.baselines.qe import qe
 from delensbench.benchmark.running import observe
 
@@ -42,7 +43,7 @@ def test_a_map_with_some_fields_gets_those_back(tqu, tmp_path, method):
     ("change", "unit", "message"),
     [
         (lambda maps: maps, None, "does not state its unit"),
-        (lambda maps: maps, "K", "unit is evidently not"),
+        (lambda maps: maps, "K", "evidently in another unit"),
         (lambda maps: hp.reorder(maps, r2n=True), "uK", "evidently in NESTED order"),
         (lambda maps: maps * [[1], [1], [-1]], "uK", "evidently in the IAU"),
         (lambda maps: np.where(np.arange(49152) < 4686, hp.UNSEEN, maps), "uK", "4,686 missing"),
@@ -54,3 +55,11 @@ def test_a_map_that_cannot_be_used_is_refused(tqu, tmp_path, change, unit, messa
     with pytest.raises(InputError, match=f"map.fits.*{message}"):
         delensbench.delens(tmp_path / "map.fits", tmp_path / "out.fits", 7.9, 1.5, conventions=Conventions(unit))
     assert not (tmp_path / "out.fits").exists()
+
+
+def test_a_simulation_with_little_lensing_b_fits_its_own_instrument(store, tmp_path):
+    for sky in store.skies("train,test"):
+        maps = hp.alm2map(store.alm(sky, "observed_alm").astype(complex), 64)
+        hp.write_map(tmp_path / f"{sky}.fits", maps, column_units="uK", dtype=float)
+        found = delensbench.delens(tmp_path / f"{sky}.fits", tmp_path / f"{sky}-out.fits", 7.9, (1.5, 2.1), "wiener")
+        assert relative_error(found["T"], wiener(observe(store, sky))[0]) < 1e-3

@@ -3,20 +3,18 @@
 import json
 import time
 import traceback
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from delensbench.benchmark.method import Method, Observation, Prediction
-from delensbench.benchmark.plausibility import checked_alm
+from delensbench.benchmark.plausibility import checked_output
 from delensbench.benchmark.predictions import MethodRecord, PredictionStore, RunRecord, SkyRun
 from delensbench.benchmark.rescale import rescale
 from delensbench.choices import Names, SkyChoice
 from delensbench.datasets.store import Store, StorePath
-from delensbench.errors import DelensbenchError, InputError, MethodError, StoreError
-from delensbench.formats.maps import Conventions, maps_from_arrays, name_rows
+from delensbench.errors import DelensbenchError, MethodError, StoreError
 from delensbench.hardware import processor_name
 from delensbench.log import log
 from delensbench.sky.threads import thread_count
@@ -44,8 +42,22 @@ def observe(store: Store, sky: str) -> Observation:
 
 
 def predict(method: Method, observation: Observation, unbiased: bool, *truth: np.ndarray) -> Prediction:
-    """Call a method and check what it returns."""
-    observed = observation.alm.copy()  # the method may write to its own
+    """Call a method, and check what it returns as a file of predictions is checked.
+
+    Parameters
+    ----------
+    method, observation
+        The method and what it is given.
+    unbiased
+        Whether to rescale the output to an unbiased spectrum.
+    truth
+        For an oracle, the true φ alm.
+
+    Returns
+    -------
+    Each field's alm (lm,) at the observation's lmax.
+    """
+    untouched = replace(observation, alm=observation.alm.copy())  # the method may write to its own
     try:
         output = method.function(observation, *truth, **method.settings)
     except DelensbenchError:
@@ -54,21 +66,8 @@ def predict(method: Method, observation: Observation, unbiased: bool, *truth: np
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{frame.filename}, line {frame.lineno}"
         raise MethodError(f"{method.name} raised {type(error).__name__}: {error} ({place})") from error
-    try:
-        if output is None:
-            raise InputError("it returned nothing")
-        columns = dict(output) if isinstance(output, Mapping) else name_rows(np.asanyarray(output), None)
-        prediction = checked_alm(maps_from_arrays(columns, Conventions()), observed, observation.nside, True)
-    except ValueError as error:
-        cause = str(error).split(" (--")[0]
-        raise MethodError(
-            f"{method.name} must return T, E and B as NESTED maps or alm, or a dict of some of them, but {cause}"
-        ) from None
-    if unbiased:
-        return rescale(
-            prediction, Observation(observed, observation.nside, observation.instrument, observation.spectra)
-        )
-    return prediction
+    prediction = checked_output(output, method, untouched)
+    return rescale(prediction, untouched) if unbiased else prediction
 
 
 @dataclass(frozen=True)

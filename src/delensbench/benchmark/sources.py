@@ -3,28 +3,31 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from delensbench.benchmark.method import Prediction
-from delensbench.benchmark.plausibility import check_unit, checked_alm
+from delensbench.benchmark.method import Observation, Prediction
+from delensbench.benchmark.plausibility import checked_alm
 from delensbench.benchmark.predictions import PredictionStore
-from delensbench.datasets.skies import split_of
+from delensbench.datasets.recipe import SPLITS
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
-from delensbench.formats.conventions import (
-    Conventions,
-    parse_columns,
-)
-from delensbench.formats.foreign_zarr import open_group, read_zarr, sky_names
-from delensbench.formats.maps import Maps, maps_from_arrays, name_rows
-from delensbench.formats.npy import load_npy
+from delensbench.formats.conventions import Conventions
+from delensbench.formats.fields import parse_columns
+from delensbench.formats.foreign_zarr import read_zarr
+from delensbench.formats.maps import Maps
+from delensbench.formats.npy import read_npy
+from delensbench.formats.zarr_groups import is_zarr, sky_labels
+from delensbench.sky.instrument import Instrument
+from delensbench.sky.spectra import Spectra
 from delensbench.storage.archive import MANIFEST, Archive
 from delensbench.storage.location import Folder, locate
 
-_FILE_NAME = re.compile(r"(train|val|test|ood)[-_](\d{1,3})\.(npy|npz|pkl|pickle|fits?|fits?\.gz)", re.IGNORECASE)
+_SKY_NAME = re.compile(rf"({'|'.join(SPLITS)})[-_](\d{{1,3}})", re.IGNORECASE)
+_SUFFIXES = ("npy", "npz", "pkl", "pickle", "fit", "fits", "fit.gz", "fits.gz")  # some only to say why they are refused
 
 
 class Source(ABC):
@@ -64,6 +67,8 @@ class _Handmade(Source):
 
     root: Path
     nside: int
+    instruments: dict[str, Instrument]  # by sky
+    spectra: Spectra  # fiducial
     stated: Conventions
 
     def __str__(self) -> str:
@@ -76,20 +81,27 @@ class _Handmade(Source):
     def _load(self, sky: str) -> Maps: ...
 
     def read(self, sky: str, observed: np.ndarray) -> Prediction:
+        observation = Observation(observed, self.nside, self.instruments[sky], self.spectra)
         try:
-            prediction = checked_alm(self._load(sky), observed, self.nside, self.stated.allow_uncorrelated)
-            check_unit(prediction, observed)
+            maps = self._load(sky)
+            prediction, doubt = checked_alm(maps, observation)
+            if doubt and not self.stated.allow_uncorrelated:
+                raise InputError(f"{doubt}. If that is meant, pass --allow-uncorrelated")
         except InputError as error:
             raise InputError(f"{self._name(sky)}: {error}") from None
+        maps.report_left_out(self._name(sky))
         return prediction
 
 
 class FileFolder(_Handmade):
+    """A FITS or .npy file for each sky, named after it."""
+
     def _files(self) -> dict[str, list[Path]]:
         files: dict[str, list[Path]] = {}
         for path in sorted(self.root.iterdir()):
-            if match := _FILE_NAME.fullmatch(path.name):
-                files.setdefault(f"{match[1].lower()}-{int(match[2]):03d}", []).append(path)
+            stem, _, suffix = path.name.partition(".")
+            if (sky := _sky_named(stem)) and suffix.lower() in _SUFFIXES:
+                files.setdefault(sky, []).append(path)
         return files
 
     def skies(self) -> list[str]:
@@ -105,29 +117,62 @@ class FileFolder(_Handmade):
         if ".fit" in path.name.lower():
             from delensbench.formats.fits import read_fits  # astropy is slow to import
 
-            return read_fits(path, self.stated, self.nside, default_unit="uK")
-        return maps_from_arrays(name_rows(load_npy(path, self.nside), self.stated.columns), self.stated)
+            maps = read_fits(path, self.stated, self.nside, default_unit="uK")
+        else:
+            maps = read_npy(path, self.stated, self.nside)
+        # Such as test-000_phi.fits, which its author may expect to be scored too.
+        beside = sorted(self.root.glob(f"{path.name.partition('.')[0]}[!0-9]*"))
+        return replace(maps, left_out=[*maps.left_out, *(f"the file {file.name}" for file in beside if file != path)])
 
 
-class PlainZarr(_Handmade):
-    """One variable with a `sky` coordinate of names, as xarray writes it: at the root, or in a group per split."""
+class ForeignZarr(_Handmade):
+    """A store with a `sky` coordinate of names, as xarray writes it: at the root, or in a group per split."""
 
-    def _group(self, split: str) -> Path:
-        return self.root / split if (self.root / split).is_dir() else self.root
+    @cached_property
+    def _places(self) -> dict[str, tuple[Path, int]]:
+        """Each sky's group, and its index there."""
+        places: dict[str, tuple[Path, int]] = {}
+        for group, labels in sky_labels(self.root, SPLITS).items():
+            for index, label in enumerate(labels):
+                sky = _sky_named(label)
+                if sky is None:
+                    raise InputError(f"{group}: its sky coordinate holds {label!r}, not a name such as test-000")
+                if sky in places:
+                    raise InputError(f"{self.root} holds {sky} more than once; keep one")
+                places[sky] = group, index
+        return places
 
     def skies(self) -> list[str]:
-        groups = {self._group(split) for split in ("train", "val", "test", "ood")}
-        return sorted(name for group in groups for name in sky_names(open_group(group)))
+        return sorted(self._places)
 
     def _name(self, sky: str) -> str:
-        return f"{self._group(split_of(sky))} ({sky})"
+        return f"{self._places[sky][0]} ({sky})"
 
     def _load(self, sky: str) -> Maps:
-        return read_zarr(self._group(split_of(sky)), sky, self.stated, self.nside)
+        return read_zarr(*self._places[sky], self.stated, self.nside)
+
+
+def _sky_named(text: str) -> str | None:
+    match = _SKY_NAME.fullmatch(text)
+    return f"{match[1].lower()}-{int(match[2]):03d}" if match else None
 
 
 def open_predictions(predictions: StorePath, store: Store, stated: Conventions) -> Source:
-    """A store written by `run`, a folder of FITS or .npy files, or a plain Zarr store."""
+    """Open predictions in any form.
+
+    Parameters
+    ----------
+    predictions
+        A store written by `run`, a folder of FITS or .npy files, or a Zarr store written by xarray.
+    store
+        The dataset that they are for.
+    stated
+        What the user says of the files' conventions.
+
+    Returns
+    -------
+    A source, which reads and checks each sky when asked for it.
+    """
     location = locate(predictions)
     if stated.columns:
         parse_columns(stated.columns)
@@ -135,8 +180,9 @@ def open_predictions(predictions: StorePath, store: Store, stated: Conventions) 
         root = location.root
         if not root.is_dir():
             raise InputError(f"{root} is not a folder of predictions")
-        is_zarr = (root / "zarr.json").exists() or (root / ".zgroup").exists()
-        return (PlainZarr if is_zarr else FileFolder)(root, store.recipe.nside, stated)
+        instruments = {name: sky.instrument for name, sky in store.layout.skies.items()}
+        form = ForeignZarr if is_zarr(root) else FileFolder
+        return form(root, store.recipe.nside, instruments, store.fiducial_spectra(), stated)
     archive = Archive.open(location, "predictions")
     archive.require_complete()
     found = PredictionStore(archive)

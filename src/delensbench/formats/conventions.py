@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from delensbench.errors import InputError
 
-COLUMNS = ("T", "E", "B", "Q", "U", "phi")
 MICROKELVIN_PER = {"K": 1e6, "mK": 1e3, "uK": 1.0, "nK": 1e-3}
 
 _PREFIXES = {"": "K", "m": "mK", "milli": "mK", "n": "nK", "nano": "nK"} | dict.fromkeys(
@@ -35,12 +34,13 @@ def parse_polarization(text: str) -> str:
     return convention
 
 
-def parse_columns(text: str) -> list[str]:
-    spellings = {name.upper(): name for name in COLUMNS} | {"I": "T"}
-    names = [spellings.get(name.strip().upper(), "") for name in text.split(",")]
-    if not all(names) or len(set(names)) < len(names):
-        raise InputError(f"columns {text!r}: give each of {', '.join(COLUMNS)} at most once, with commas between")
-    return names
+def microkelvin_per_unit(written: object, stated: "Conventions", default: str | None) -> float:
+    """The factor to μK: of the user's unit, or else the one written in the file, or else `default`."""
+    text = str(written or "").strip()
+    chosen = stated.unit or (default if text.lower() in ("", "unknown", "none") else text)
+    if chosen is None:
+        raise InputError("it does not state its unit; give --unit K, mK or uK")
+    return MICROKELVIN_PER[parse_unit(chosen)]
 
 
 @dataclass(frozen=True)
@@ -50,5 +50,5 @@ class Conventions:
     unit: str | None = None  # K, mK or uK
     ordering: str | None = None  # RING or NESTED
     polarization: str | None = None  # COSMO or IAU
-    columns: str | None = None  # such as "T,E,B"
+    columns: str | None = None  # such as "T,E,B"; a "-" leaves a column out
     allow_uncorrelated: bool = False  # for a control that ignores the observation

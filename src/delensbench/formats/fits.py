@@ -1,56 +1,51 @@
-"""Reading HEALPix maps and alm from FITS files. Headers are checked before any data are read."""
+"""Reading HEALPix maps and alm from FITS files."""
 
 import gzip
-import io
-import re
 import warnings
 import zlib
-from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
 
 from delensbench.errors import InputError
-from delensbench.formats.conventions import (
-    MICROKELVIN_PER,
-    Conventions,
-    parse_columns,
-    parse_ordering,
-    parse_polarization,
-    parse_unit,
-)
-from delensbench.formats.maps import Maps, clean_column
-from delensbench.sky.harmonics import alm_size
+from delensbench.formats.conventions import Conventions, microkelvin_per_unit, parse_ordering, parse_polarization
+from delensbench.formats.fields import FIELD_TABLE, Column, field_named, is_ancillary, read_columns
+from delensbench.formats.fits_tables import Extension, read_extensions
+from delensbench.formats.maps import Maps
+from delensbench.formats.values import clean_column, spread_over_sky
+from delensbench.sky.harmonics import FIELDS, alm_size
 from delensbench.sky.healpix import map_nside
-
-_BLOCK = 2880
-_MAX_HEADER_BLOCKS = 300
-_MAX_BYTES_PER_PIXEL = 96  # twelve double-precision columns
-_READ_STEP = 1 << 24
-
-_DECORATION = re.compile(r"STOKES|POLARI[SZ]ATION|POL|MODES?|MAP|CMB|DELENSED|[^A-Z0-9]")
-_NAMES = {name: name for name in "TEBQU"} | dict.fromkeys(("I", "TEMP", "TEMPERATURE", "INTENSITY"), "T")
-_NAMES |= {"PHI": "phi"}
 
 
 def read_fits(path: Path, stated: Conventions, max_nside: int, default_unit: str | None = None) -> Maps:
-    """A file of up to `max_nside`. With no `default_unit`, the file or the user must give one."""
+    """Read the maps or alm in all the tables of a file.
+
+    Parameters
+    ----------
+    path
+        A FITS file, gzipped if its name ends in .gz.
+    stated
+        What the user says of it, which overrides its headers.
+    max_nside
+        A larger file is refused before it is read.
+    default_unit
+        With None, the file or the user must give a unit.
+
+    Returns
+    -------
+    Its fields in μK, with NaN for missing pixels.
+    """
     try:
         with (
             (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream,
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore", fits.verify.VerifyWarning)
-            tables = _tables(stream, max_nside)
-            first = next(tables)
-            if [name.upper() for name in first.columns.names[:3]] == ["INDEX", "REAL", "IMAG"]:
-                maps = _read_alm([first, *tables], stated, max_nside, default_unit)
-            else:
-                maps = _read_maps(first, stated, default_unit)
-            stream.read(_READ_STEP)  # gzip checks its CRC only at the end
-            return maps
+            return _Reader(stated, max_nside, default_unit).read(read_extensions(stream, max_nside))
     except InputError:
         raise
     except EOFError:
@@ -59,111 +54,117 @@ def read_fits(path: Path, stated: Conventions, max_nside: int, default_unit: str
         raise InputError(f"it cannot be read as FITS: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read_header(stream: IO[bytes], first_card: bytes) -> bytes | None:
-    blocks: list[bytes] = []
-    for _ in range(_MAX_HEADER_BLOCKS):
-        block = stream.read(_BLOCK)
-        if not blocks and not block.startswith(first_card):
-            return None
-        if len(block) < _BLOCK:
-            raise EOFError
-        blocks.append(block)
-        if any(block[start : start + 8] == b"END     " for start in range(0, _BLOCK, 80)):
-            return b"".join(blocks)
-    raise InputError("its header does not end")
+class _Reader:
+    def __init__(self, stated: Conventions, max_nside: int, default_unit: str | None) -> None:
+        self.stated, self.max_nside, self.default_unit = stated, max_nside, default_unit
+        self.homes: dict[str, Extension] = {}  # where each map that has been read was
 
-
-def _tables(stream: Any, max_nside: int) -> Iterator[fits.BinTableHDU]:
-    primary = _read_header(stream, b"SIMPLE")
-    if primary is None:
-        raise InputError("it is not a FITS file (a gzipped one must end in .gz)")
-    if fits.Header.fromstring(primary).get("NAXIS"):
-        raise InputError("it holds an image, not a HEALPix table")
-    for count in range(4):
-        text = _read_header(stream, b"XTENSION= 'BINTABLE")
-        if text is None:
-            if count:
-                return
+    def read(self, extensions: list[Extension]) -> Maps:
+        columns: list[Column] = []
+        others: list[str] = []
+        for extension in extensions:
+            place = f"HDU {extension.number}" + (f" ({extension.name})" if extension.name else "")
+            if _holds_alm(extension):
+                read = partial(self._alm, extension, extension.table)
+                columns.append(Column(f"the alm in {place}", field_named(extension.name), read))
+                others += [f"{name} in {place}" for name in _column_names(extension)[3:]]
+            elif _holds_maps(extension):
+                found = self._map_columns(extension)
+                columns += [replace(c, label=f"{c.label} in {place}") for c in found] if extensions[1:] else found
+            elif field_named(extension.name):
+                raise InputError(f"{place} is not a HEALPix table")
+            else:
+                others.append(place)
+        if not columns:
             raise InputError("it has no HEALPix table; it may be truncated")
-        header = fits.Header.fromstring(text)
-        size = int(header["NAXIS1"]) * int(header["NAXIS2"])
-        if int(header.get("NSIDE", 0)) > max_nside:
-            raise InputError(f"its nside is {header['NSIDE']}, above the {max_nside} that can be used here")
-        if not 0 < size <= 12 * max_nside**2 * _MAX_BYTES_PER_PIXEL or header.get("PCOUNT"):
-            raise InputError(f"its header claims {size:,} bytes, which no map of nside {max_nside} or less takes")
-        # In steps, so that memory follows what the file holds and not what it claims.
-        content = io.BytesIO()
-        content.write(text)
-        for start in range(0, size, _READ_STEP):
-            step = min(_READ_STEP, size - start)
-            if content.write(stream.read(step)) < step:
-                raise EOFError
-        content.write(stream.read(-size % _BLOCK))
-        yield fits.BinTableHDU.fromstring(content.getvalue())
+        if len(columns) == len(FIELDS) == sum(map(_holds_alm, extensions)) and not any(c.field for c in columns):
+            columns = [replace(column, field=name) for column, name in zip(columns, FIELDS)]  # as healpy writes them
+        values, left_out = read_columns(columns, self.stated.columns)
+        return Maps(values, self._ordering(), self._polarization(), self._card("COORDSYS"), left_out + others)
 
+    def _map_columns(self, extension: Extension) -> list[Column]:
+        names = [name for name in _column_names(extension) if name != _pixel_column(extension)]
+        fields = {name: field_named(name) for name in names}
+        # With a table for each field, the table's name tells which. healpy calls any lone column T.
+        signals = [name for name in names if not is_ancillary(name)]
+        if len(signals) == 1 and fields[signals[0]] in (None, "T"):
+            fields[signals[0]] = field_named(extension.name) or fields[signals[0]]
+        return [Column(name, fields[name], partial(self._map, extension, extension.table, name)) for name in names]
 
-def _scale(unit: str | None, stated: Conventions, default_unit: str | None) -> float:
-    written = None if str(unit or "").strip().lower() in ("", "unknown", "none") else unit
-    chosen = stated.unit or written or default_unit
-    if chosen is None:
-        raise InputError("it does not state its unit; give --unit K, mK or uK")
-    return MICROKELVIN_PER[parse_unit(chosen)]
+    def _scale(self, extension: Extension, column: fits.Column, field: str) -> float:
+        if not FIELD_TABLE[field].in_microkelvin:
+            return 1
+        return microkelvin_per_unit(column.unit or extension.text("BUNIT"), self.stated, self.default_unit)
 
+    def _map(self, extension: Extension, table: Any, name: str, field: str) -> np.ndarray:
+        self.homes[field] = extension
+        column, values = table.columns[name], table.data[name].ravel()
+        if column.null is not None:
+            values = np.ma.masked_equal(values, column.null * (column.bscale or 1) + (column.bzero or 0))
+        values = clean_column(field, values, self._scale(extension, column, field), extension.number_in("BAD_DATA"))
+        nside = extension.number_in("NSIDE")
+        if pixel_column := _pixel_column(extension):
+            if not nside:
+                raise InputError("it lists its pixels, but has no NSIDE card")
+            return spread_over_sky(values, table.data[pixel_column].ravel(), int(nside))
+        if len(values) != 12 * (nside or map_nside(len(values))) ** 2:
+            raise InputError(f"its header says nside {nside:g}, but {field} has {len(values):,} pixels")
+        return values
 
-def _column_names(table: fits.BinTableHDU, stated: Conventions) -> dict[str, fits.Column]:
-    columns = [column for column in table.columns if column.name.upper() != "PIXEL"]
-    if stated.columns:
-        names = parse_columns(stated.columns)
-        if len(names) > len(columns):
-            raise InputError(f"--columns names {len(names)} columns and the file has {len(columns)}")
-        return dict(zip(names, columns))
-    known = [(_NAMES.get(_DECORATION.sub("", column.name.upper())), column) for column in columns]
-    named = {name: column for name, column in known if name}
-    if not named or len(named) < sum(name is not None for name, _ in known):
-        found = ", ".join(column.name for column in columns)
-        raise InputError(f"its columns ({found}) are not clearly T/E/B or T/Q/U; name them with --columns")
-    return named
-
-
-def _read_maps(table: fits.BinTableHDU, stated: Conventions, default_unit: str | None) -> Maps:
-    header = table.header
-    ordering = stated.ordering or header.get("ORDERING")
-    if not ordering:
-        raise InputError("it does not state its ordering; give --ordering RING or NESTED")
-    order: Any = slice(None)
-    if "PIXEL" in map(str.upper, table.columns.names):
-        pixels = table.data["PIXEL"].ravel()
-        order = np.argsort(pixels)
-        missing = 12 * int(header["NSIDE"]) ** 2 - len(pixels)
-        if missing or not np.array_equal(pixels[order], np.arange(len(pixels))):
-            raise InputError(f"it is a partial map, with {missing:,} pixels missing; only the full sky can be used")
-    columns = {}
-    for name, column in _column_names(table, stated).items():
-        values = table.data[column.name].ravel()[order]
-        if header.get("NSIDE", map_nside(len(values))) != map_nside(len(values)):
-            raise InputError(f"its header says nside {header['NSIDE']}, but {name} has {len(values):,} pixels")
-        columns[name] = clean_column(name, values)
-        if name != "phi":
-            columns[name] *= np.float32(_scale(column.unit or header.get("BUNIT"), stated, default_unit))
-    polarization = stated.polarization or header.get("POLCCONV") or header.get("POLCONV") or "COSMO"
-    return Maps(columns, parse_ordering(str(ordering)), parse_polarization(str(polarization)))
-
-
-def _read_alm(tables: list[fits.BinTableHDU], stated: Conventions, max_nside: int, default_unit: str | None) -> Maps:
-    """healpy's `write_alm` form: a table for each field, indexed by ℓ² + ℓ + m + 1."""
-    names = parse_columns(stated.columns or "T,E,B")
-    if len(names) != len(tables):
-        raise InputError(f"it has {len(tables)} sets of alm, not {', '.join(names)}; name them with --columns")
-    columns = {}
-    for name, table in zip(names, tables):
+    def _alm(self, extension: Extension, table: Any, field: str) -> np.ndarray:
+        """healpy's `write_alm` form, indexed by ℓ² + ℓ + m + 1."""
         index = table.data.field(0).astype(np.int64) - 1
-        if index.min() < 0 or index.max() >= (4 * max_nside) ** 2:
-            raise InputError(f"the alm indices of {name} are out of range")
+        if index.min() < 0 or index.max() >= (4 * self.max_nside) ** 2:
+            raise InputError(f"the alm indices of {field} are out of range")
         ell = np.sqrt(index).astype(np.int64)
         m, lmax = index - ell * (ell + 1), int(ell.max())
-        if m.min() < 0 or len(np.unique(index)) != alm_size(lmax):
-            raise InputError(f"the alm of {name} do not cover 0 ≤ m ≤ ℓ ≤ {lmax} once each")
+        if m.min() < 0 or not len(np.unique(index)) == len(index) == alm_size(lmax):
+            raise InputError(f"the alm of {field} do not cover 0 ≤ m ≤ ℓ ≤ {lmax} once each")
         alm = np.zeros(alm_size(lmax), np.complex64)
         alm[m * (2 * lmax + 1 - m) // 2 + ell] = table.data.field(1) + 1j * table.data.field(2)
-        columns[name] = clean_column(name, alm, _scale(table.columns[1].unit, stated, default_unit))
-    return Maps(columns)
+        return clean_column(field, alm, self._scale(extension, table.columns[1], field))
+
+    def _card(self, *keys: str, parse: Any = str) -> str | None:
+        """What the tables that were read agree on."""
+        found = {parse(text) for extension in self.homes.values() if (text := extension.text(*keys))}
+        if len(found) > 1:
+            raise InputError(f"its tables differ in {keys[0]}: {' and '.join(sorted(found))}")
+        return found.pop() if found else None
+
+    def _ordering(self) -> str:
+        ordering = self.stated.ordering or self._card("ORDERING", parse=parse_ordering)
+        if self.homes and not ordering:
+            raise InputError("it does not state its ordering; give --ordering RING or NESTED")
+        return parse_ordering(ordering or "NESTED")
+
+    def _polarization(self) -> str:
+        written = self.homes["U"].text("POLCCONV", "POLCONV") if "U" in self.homes else None
+        return parse_polarization(self.stated.polarization or written or "COSMO")
+
+
+def _column_names(extension: Extension) -> list[str]:
+    return [] if extension.table is None else extension.table.columns.names
+
+
+def _holds_alm(extension: Extension) -> bool:
+    return [name.upper() for name in _column_names(extension)[:3]] == ["INDEX", "REAL", "IMAG"]
+
+
+def _holds_maps(extension: Extension) -> bool:
+    """False for an image, or for a table of something else, such as a beam."""
+    if extension.table is None:
+        return False
+    if "NSIDE" in extension.header or _pixel_column(extension):
+        return True
+    size = extension.table.data.field(0).size
+    return size == 12 * 4 ** (((size // 12).bit_length() - 1) // 2)
+
+
+def _pixel_column(extension: Extension) -> str | None:
+    """The column of pixel numbers, which a partial map has."""
+    names = _column_names(extension)
+    for name in names:
+        if name.upper() == "PIXEL":
+            return name
+    is_explicit = (extension.text("INDXSCHM") or "").upper() == "EXPLICIT"
+    return names[0] if is_explicit and field_named(names[0]) is None else None

@@ -1,0 +1,44 @@
+"""The one place that refuses missing pixels. Readers only mark them, as NaN."""
+
+import numpy as np
+
+from delensbench.errors import InputError
+from delensbench.formats.maps import Maps
+from delensbench.formats.values import sample_of
+
+# Zeros are a mask if they are this common, or fill a run of this many pixels.
+_MAX_ZERO_FRACTION = 1e-3
+_RUN = 8
+
+
+def require_coverage(maps: Maps) -> None:
+    """Refuse maps with a part of the sky missing.
+
+    Parameters
+    ----------
+    maps
+        As a reader gives them. A field that is zero everywhere is a prediction of nothing, and is accepted.
+    """
+    for name, values in maps.columns.items():
+        is_alm = np.iscomplexobj(values)
+        if missing := np.count_nonzero(np.isnan(values)):
+            what = "alm (NaN or absent)" if is_alm else "pixels (NaN, UNSEEN, masked or absent)"
+            raise InputError(f"{name} has {missing:,} missing {what}; only the full sky can be used")
+        if not is_alm and (zeros := _zeroed_pixels(values)):
+            raise InputError(f"{name} is exactly zero in {zeros:,} pixels, as if masked; only the full sky can be used")
+
+
+def _zeroed_pixels(values: np.ndarray) -> int:
+    """The count of exact zeros, unless chance or rounding explains them."""
+    is_zero = values == 0
+    zeros = int(np.count_nonzero(is_zero))
+    if zeros in (0, len(values)):
+        return 0
+    has_run = is_zero[: len(values) // _RUN * _RUN].reshape(-1, _RUN).all(axis=1).any()
+    if not has_run and zeros <= max(_RUN, _MAX_ZERO_FRACTION * len(values)):
+        return 0
+    # In a map rounded to a few digits, other values are about as common as zero is.
+    sample = sample_of(values)
+    commonest = np.unique(sample[sample != 0], return_counts=True)[1].max(initial=0)
+    is_rounded = commonest > _RUN and commonest / len(sample) > zeros / len(values) / 4
+    return 0 if is_rounded else zeros
