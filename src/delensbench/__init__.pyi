@@ -20,7 +20,7 @@ from .errors import DelensbenchError as DelensbenchError
 from .errors import InputError as InputError
 from .errors import MethodError as MethodError
 from .errors import StoreError as StoreError
-from .formats.maps import Conventions as Conventions
+from .formats.conventions import Conventions as Conventions
 from .leaderboard.checks import check_leaderboard as check_leaderboard
 from .leaderboard.checks import rescore_entry as rescore_entry
 from .leaderboard.entries import MethodCard as MethodCard

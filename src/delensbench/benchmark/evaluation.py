@@ -19,7 +19,7 @@ from delensbench.datasets.recipe import Recipe
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError, StoreError
-from delensbench.formats.maps import Conventions
+from delensbench.formats.conventions import Conventions
 from delensbench.settings import Settings
 from delensbench.storage.jobs import Job, Task
 from delensbench.storage.outputs import OutputFile

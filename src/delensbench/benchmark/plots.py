@@ -15,7 +15,7 @@ from delensbench.benchmark.metrics import bin_centres, bin_spectrum
 from delensbench.benchmark.sources import open_predictions
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
-from delensbench.formats.maps import Conventions
+from delensbench.formats.conventions import Conventions
 from delensbench.redaction import without_credentials
 from delensbench.sky.harmonics import FIELDS, power_spectrum, safe_divide
 from delensbench.sky.healpix import alm_to_maps

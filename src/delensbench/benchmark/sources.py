@@ -4,24 +4,30 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from math import prod
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from delensbench.benchmark.method import Prediction
-from delensbench.benchmark.plausibility import check_unit, checked_alm
+from delensbench.benchmark.method import Observation, Prediction
+from delensbench.benchmark.plausibility import checked_alm
 from delensbench.benchmark.predictions import PredictionStore
-from delensbench.datasets.skies import split_of
+from delensbench.datasets.recipe import SPLITS
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
-from delensbench.formats.maps import Conventions, Maps, maps_from_arrays, name_rows, parse_columns
+from delensbench.formats.conventions import Conventions
+from delensbench.formats.fields import parse_columns
+from delensbench.formats.foreign_zarr import read_zarr
+from delensbench.formats.maps import Maps
+from delensbench.formats.npy import read_npy
+from delensbench.formats.zarr_groups import is_zarr, sky_labels
+from delensbench.sky.instrument import Instrument
+from delensbench.sky.spectra import Spectra
 from delensbench.storage.archive import MANIFEST, Archive
 from delensbench.storage.location import Folder, locate
 
-_FILE_NAME = re.compile(r"(train|val|test|ood)[-_](\d{1,3})\.(npy|npz|pkl|pickle|fits?|fits?\.gz)", re.IGNORECASE)
-_MAX_VALUES_PER_PIXEL = 8  # four fields, with room for alm beyond the dataset's lmax
+_SKY_NAME = re.compile(rf"({'|'.join(SPLITS)})[-_](\d{{1,3}})", re.IGNORECASE)
+_SUFFIXES = ("npy", "npz", "pkl", "pickle", "fit", "fits", "fit.gz", "fits.gz")  # some only to say why they are refused
 
 
 class Source(ABC):
@@ -61,6 +67,8 @@ class _Handmade(Source):
 
     root: Path
     nside: int
+    instruments: dict[str, Instrument]  # by sky
+    spectra: Spectra  # fiducial
     stated: Conventions
 
     def __str__(self) -> str:
@@ -73,24 +81,27 @@ class _Handmade(Source):
     def _load(self, sky: str) -> Maps: ...
 
     def read(self, sky: str, observed: np.ndarray) -> Prediction:
+        observation = Observation(observed, self.nside, self.instruments[sky], self.spectra)
         try:
-            prediction = checked_alm(self._load(sky), observed, self.nside, self.stated.allow_uncorrelated)
-            check_unit(prediction, observed)
+            maps = self._load(sky)
+            prediction, doubt = checked_alm(maps, observation)
+            if doubt and not self.stated.allow_uncorrelated:
+                raise InputError(f"{doubt}. If that is meant, pass --allow-uncorrelated")
         except InputError as error:
             raise InputError(f"{self._name(sky)}: {error}") from None
+        maps.report_left_out(self._name(sky))
         return prediction
-
-    def _require_size(self, shape: tuple[int, ...]) -> None:
-        if prod(shape) > _MAX_VALUES_PER_PIXEL * 12 * self.nside**2:
-            raise InputError(f"its shape {shape} is too large for maps of the dataset's nside, {self.nside}")
 
 
 class FileFolder(_Handmade):
+    """A FITS or .npy file for each sky, named after it."""
+
     def _files(self) -> dict[str, list[Path]]:
         files: dict[str, list[Path]] = {}
         for path in sorted(self.root.iterdir()):
-            if match := _FILE_NAME.fullmatch(path.name):
-                files.setdefault(f"{match[1].lower()}-{int(match[2]):03d}", []).append(path)
+            stem, _, suffix = path.name.partition(".")
+            if (sky := _sky_named(stem)) and suffix.lower() in _SUFFIXES:
+                files.setdefault(sky, []).append(path)
         return files
 
     def skies(self) -> list[str]:
@@ -106,86 +117,62 @@ class FileFolder(_Handmade):
         if ".fit" in path.name.lower():
             from delensbench.formats.fits import read_fits  # astropy is slow to import
 
-            return read_fits(path, self.stated, self.nside, default_unit="uK")
-        return maps_from_arrays(name_rows(self._load_npy(path), self.stated.columns), self.stated)
-
-    def _load_npy(self, path: Path) -> np.ndarray:
-        try:
-            with path.open("rb") as file:
-                start = file.read(6)
-                if start != np.lib.format.MAGIC_PREFIX:
-                    kind = "a pickle, which is never loaded" if start[:1] == b"\x80" else "not a .npy file"
-                    raise InputError(f"it is {kind}; save one plain array with numpy.save")
-                file.seek(0)
-                version = np.lib.format.read_magic(file)
-                read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-                shape, _, dtype = read(file)
-                if dtype.hasobject:
-                    raise InputError("it holds a pickle, which is never loaded; save one plain array with numpy.save")
-                self._require_size(shape)
-                if path.stat().st_size < file.tell() + prod(shape) * dtype.itemsize:
-                    raise InputError("the file is truncated")
-            return np.load(path, mmap_mode="r", allow_pickle=False)
-        except InputError:
-            raise
-        except (OSError, ValueError) as error:
-            raise InputError(f"it cannot be read as .npy; it may be truncated ({error})") from None
+            maps = read_fits(path, self.stated, self.nside, default_unit="uK")
+        else:
+            maps = read_npy(path, self.stated, self.nside)
+        # Such as test-000_phi.fits, which its author may expect to be scored too.
+        beside = sorted(self.root.glob(f"{path.name.partition('.')[0]}[!0-9]*"))
+        return replace(maps, left_out=[*maps.left_out, *(f"the file {file.name}" for file in beside if file != path)])
 
 
-class PlainZarr(_Handmade):
-    """One variable with a `sky` coordinate of names, as xarray writes it: at the root, or in a group per split."""
+class ForeignZarr(_Handmade):
+    """A store with a `sky` coordinate of names, as xarray writes it: at the root, or in a group per split."""
 
-    def _group(self, split: str) -> Path:
-        return self.root / split if (self.root / split).is_dir() else self.root
-
-    def _open(self, group: Path) -> Any:
-        import xarray as xr
-
-        if any(b"pickle" in path.read_bytes() for path in group.glob("*/.zarray")):
-            raise InputError(f"{group} holds a pickle, which is never loaded")
-        try:
-            return xr.open_zarr(group, consolidated=False, chunks=None, create_default_indexes=False)
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"{group} cannot be read as an xarray Zarr store: {error}") from None
-
-    def _sky_names(self, dataset: Any) -> list[str]:
-        return list(map(str, dataset["sky"].values)) if "sky" in dataset and dataset["sky"].size < 10_000 else []
+    @cached_property
+    def _places(self) -> dict[str, tuple[Path, int]]:
+        """Each sky's group, and its index there."""
+        places: dict[str, tuple[Path, int]] = {}
+        for group, labels in sky_labels(self.root, SPLITS).items():
+            for index, label in enumerate(labels):
+                sky = _sky_named(label)
+                if sky is None:
+                    raise InputError(f"{group}: its sky coordinate holds {label!r}, not a name such as test-000")
+                if sky in places:
+                    raise InputError(f"{self.root} holds {sky} more than once; keep one")
+                places[sky] = group, index
+        return places
 
     def skies(self) -> list[str]:
-        groups = {self._group(split) for split in ("train", "val", "test", "ood")}
-        return sorted(name for group in groups for name in self._sky_names(self._open(group)))
+        return sorted(self._places)
 
     def _name(self, sky: str) -> str:
-        return f"{self._group(split_of(sky))} ({sky})"
+        return f"{self._places[sky][0]} ({sky})"
 
     def _load(self, sky: str) -> Maps:
-        import zarr
+        return read_zarr(*self._places[sky], self.stated, self.nside)
 
-        group = self._group(split_of(sky))
-        dataset = self._open(group)
-        candidates = [name for name, array in dataset.data_vars.items() if "sky" in array.dims and array.ndim > 1]
-        by_field = set(candidates) <= {"T", "E", "B", "Q", "U", "phi"}
-        if not candidates or (len(candidates) > 1 and not by_field):
-            raise InputError(f"it must have one variable, or one named for each field, but has {candidates}")
-        columns: dict[str, np.ndarray] = {}
-        for name in candidates:
-            array = dataset[name].isel(sky=self._sky_names(dataset).index(sky))
-            stored = zarr.open_array(group / name, mode="r")
-            self._require_size(array.shape)
-            self._require_size(tuple(size for size, dim in zip(stored.chunks, dataset[name].dims) if dim != "sky"))
-            if not np.isnan(stored.fill_value or 0) and stored.nchunks_initialized < stored.nchunks:
-                raise InputError(f"chunks of {name} are missing; write it with write_empty_chunks=True")
-            labelled = ",".join(map(str, array["field"].values)) if "field" in array.coords else None
-            fields = name if by_field else self.stated.columns or labelled
-            try:
-                columns |= name_rows(array.values, fields)
-            except (RuntimeError, OSError) as error:
-                raise InputError(f"{name} is damaged: {error}") from None
-        return maps_from_arrays(columns, replace(self.stated, unit=self.stated.unit or array.attrs.get("units")))
+
+def _sky_named(text: str) -> str | None:
+    match = _SKY_NAME.fullmatch(text)
+    return f"{match[1].lower()}-{int(match[2]):03d}" if match else None
 
 
 def open_predictions(predictions: StorePath, store: Store, stated: Conventions) -> Source:
-    """A store written by `run`, a folder of FITS or .npy files, or a plain Zarr store."""
+    """Open predictions in any form.
+
+    Parameters
+    ----------
+    predictions
+        A store written by `run`, a folder of FITS or .npy files, or a Zarr store written by xarray.
+    store
+        The dataset that they are for.
+    stated
+        What the user says of the files' conventions.
+
+    Returns
+    -------
+    A source, which reads and checks each sky when asked for it.
+    """
     location = locate(predictions)
     if stated.columns:
         parse_columns(stated.columns)
@@ -193,8 +180,9 @@ def open_predictions(predictions: StorePath, store: Store, stated: Conventions) 
         root = location.root
         if not root.is_dir():
             raise InputError(f"{root} is not a folder of predictions")
-        is_zarr = (root / "zarr.json").exists() or (root / ".zgroup").exists()
-        return (PlainZarr if is_zarr else FileFolder)(root, store.recipe.nside, stated)
+        instruments = {name: sky.instrument for name, sky in store.layout.skies.items()}
+        form = ForeignZarr if is_zarr(root) else FileFolder
+        return form(root, store.recipe.nside, instruments, store.fiducial_spectra(), stated)
     archive = Archive.open(location, "predictions")
     archive.require_complete()
     found = PredictionStore(archive)

@@ -14,9 +14,7 @@ app = Typer()
 
 @app.command()
 def generate(
-    recipe: Annotated[
-        str, Argument(metavar="RECIPE", help="demo, lite, paper, survey-lite, survey-deep or a TOML file.")
-    ],
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A shipped one, such as lite, or a TOML file.")],
     store: StoreArgument,
     splits: Splits = None,
     skies: Skies = None,

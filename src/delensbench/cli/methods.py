@@ -134,12 +134,7 @@ def delens(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the outputs if they exist.")] = False,
 ) -> None:
     """Delens your own map."""
-    try:
-        levels = [float(level) for level in noise.split(",")]
-    except ValueError:
-        raise InputError(f"--noise takes one number, or two such as 1.5,2.1, not {noise!r}") from None
-    if len(levels) == 2 and noise.replace(",", "").isdecimal():
-        raise InputError(f"--noise {noise} could be two levels or a decimal comma; write each with a point, as 1.0,5.0")
+    levels = options.parse_noise(noise)
     conventions = delensbench.Conventions(unit, ordering, polarization, columns)
     chosen = options.parse_settings(settings)
     delensbench.delens(source, out, beam, levels, method, phi, lmax, conventions, chosen, rescale, overwrite)

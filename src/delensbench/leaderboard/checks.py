@@ -13,7 +13,7 @@ from delensbench.datasets.recipe import load_recipe, shipped_recipes
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
-from delensbench.formats.maps import Conventions
+from delensbench.formats.conventions import Conventions
 from delensbench.leaderboard.entries import ENTRIES, Entry, read_entry, write_entry
 from delensbench.leaderboard.ranking import make_boards
 

@@ -16,7 +16,7 @@ from delensbench.benchmark.method import Role
 from delensbench.benchmark.sources import RunOutput, Source, open_predictions
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
-from delensbench.formats.maps import Conventions
+from delensbench.formats.conventions import Conventions
 from delensbench.redaction import public_value
 from delensbench.settings import Settings, read_limited, read_toml, validate
 from delensbench.storage.location import Folder

@@ -10,7 +10,7 @@ from delensbench.choices import Names, SkyChoice, choose
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import StoreError
 from delensbench.formats.fits_writing import write_fits
-from delensbench.formats.maps import UNSEEN
+from delensbench.formats.values import UNSEEN
 from delensbench.log import log
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
