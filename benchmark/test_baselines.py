@@ -5,12 +5,12 @@ import pytest
 import delensbench
 from delensbench.baselines.delensalot import reconstruct, require_delensalot
 from delensbench.baselines.iterative import Posterior, descend
-from delensbench.baselines.model import Model
-from delensbench.baselines.wiener import subtract_template
 from delensbench.benchmark.b_metrics import score_delensing
 from delensbench.benchmark.evaluation import load_truth
 from delensbench.benchmark.running import observe
 from delensbench.benchmark.sources import open_predictions
+from delensbench.solver.model import Model
+from delensbench.solver.wiener import subtract_template
 
 SKY = "test-000"
 QUADRATIC, ITERATIVE = "QE φ and B template", "Iterate to the peer's A_lens"

@@ -1,9 +1,7 @@
-from .baselines.delensing import delens_given as delens_given
 from .baselines.unetpp.config import TrainingRecord as TrainingRecord
 from .benchmark.evaluation import Evaluation as Evaluation
 from .benchmark.evaluation import check_predictions as check_predictions
 from .benchmark.evaluation import evaluate as evaluate
-from .benchmark.method import Observation as Observation
 from .benchmark.method import patch_method as patch_method
 from .benchmark.plots import plot as plot
 from .datasets.generation import generate as generate
@@ -34,6 +32,7 @@ from .sky.harmonics import power_spectrum as power_spectrum
 from .sky.healpix import alm_to_maps as alm_to_maps
 from .sky.healpix import maps_to_alm as maps_to_alm
 from .sky.instrument import Instrument as Instrument
+from .sky.observation import Observation as Observation
 from .sky.patches import alm_to_patches as alm_to_patches
 from .sky.patches import cut_patches as cut_patches
 from .sky.patches import stitch_patches as stitch_patches
@@ -45,6 +44,7 @@ from .sky.simulation import Sky as Sky
 from .sky.simulation import SurveySky as SurveySky
 from .sky.spectra import Cosmology as Cosmology
 from .sky.spectra import Spectra as Spectra
+from .solver.delensing import delens_given as delens_given
 from .transfer.downloading import download as download
 from .transfer.export import export as export
 from .transfer.publishing import publish as publish

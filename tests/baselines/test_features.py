@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from support import TINY, random_alm, relative_error
 
-from delensbench.baselines import model as data_model
-from delensbench.baselines.model import Model
 from delensbench.baselines.qe import qe
 from delensbench.baselines.unetpp import features
 from delensbench.benchmark.running import observe
@@ -15,6 +13,8 @@ from delensbench.sky.harmonics import filter_alm
 from delensbench.sky.patches import alm_to_patches
 from delensbench.sky.rotations import rotate_alm
 from delensbench.sky.threads import use_threads
+from delensbench.solver import model as data_model
+from delensbench.solver.model import Model
 
 SKY, B_LMIN = "val-000", 60
 

@@ -10,19 +10,19 @@ from delensbench import InputError, MethodError
 from delensbench.baselines import iterative as iteration
 from delensbench.baselines.delensalot import delensalot_map, delensalot_qe, require_delensalot
 from delensbench.baselines.iterative import Posterior, descend, iterative
-from delensbench.baselines.model import ESTIMATORS, Model
-from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.qe import oracle, qe
 from delensbench.baselines.quadratic import estimate_phi
-from delensbench.baselines.wiener import WienerSolver
-from delensbench.benchmark.method import Observation
 from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.truth import Truth
 from delensbench.datasets.theory import theory_spectra
 from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.instrument import Instrument
+from delensbench.sky.observation import Observation
 from delensbench.sky.simulation import lens_sky, simulate
 from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed
+from delensbench.solver.model import ESTIMATORS, Model
+from delensbench.solver.operator import LensingOperator
+from delensbench.solver.wiener import WienerSolver
 
 SHRINK, LMAX, NSIDE = 3, 500, 256
 

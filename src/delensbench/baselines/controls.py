@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from delensbench.benchmark.method import Observation
-from delensbench.sky.harmonics import filter_alm, safe_divide
+from delensbench.sky.observation import Observation, plain_wiener
 from delensbench.sky.spectra import draw_unlensed
 
 
@@ -13,11 +12,8 @@ def identity(observation: Observation) -> np.ndarray:
 
 
 def wiener(observation: Observation) -> np.ndarray:
-    """Each field's isotropic Wiener filter, which counts the power that lensing adds as noise."""
-    band = slice(observation.lmax + 1)
-    spectra, beam = observation.spectra, observation.beam
-    total = (spectra.lensed[:3, band] + observation.foregrounds) * beam**2 + observation.noise
-    return filter_alm(observation.alm, safe_divide(spectra.unlensed[:3, band] * beam, total))
+    """Each field's isotropic Wiener filter."""
+    return plain_wiener(observation)
 
 
 def prior_draw(observation: Observation) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from delensbench.baselines.model import Model
 from delensbench.sky.couplings import multiply, response, scattered_power
+from delensbench.solver.model import Model
 
 _ROUNDS = 4
 

@@ -8,13 +8,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from delensbench.baselines.delensing import as_prediction, fit_given
-from delensbench.baselines.model import Model
-from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.posterior import Posterior, State
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError, MethodError
 from delensbench.sky.harmonics import inner_product
+from delensbench.sky.observation import Observation, Prediction
+from delensbench.solver.delensing import as_prediction, fit_given
+from delensbench.solver.model import Model
+from delensbench.solver.operator import LensingOperator
 
 TOLERANCE = 2e-3  # the gain in ln posterior still expected, for each mode of φ that the data constrain
 MAX_STEPS = 50

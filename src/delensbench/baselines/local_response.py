@@ -10,12 +10,12 @@ the sky's own power. So that one mode of φ is given up, and no simulations are 
 
 import numpy as np
 
-from delensbench.baselines.model import Model
 from delensbench.errors import MethodError
 from delensbench.sky.couplings import response
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import alm_lmax, filter_alm, inner_product, safe_divide
 from delensbench.sky.lensing import deflection_alm
+from delensbench.solver.model import Model
 
 _TOLERANCE = 1e-4
 _MAX_STEPS = 500

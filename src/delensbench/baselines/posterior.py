@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from delensbench.baselines.forecast import iterated_phi_power, known_fields
-from delensbench.baselines.model import Model
-from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.quadratic import estimate_phi, likelihood_gradient
-from delensbench.baselines.wiener import Solution, WienerSolver
 from delensbench.sky.couplings import log_determinant_curvature, response, scattered_power
 from delensbench.sky.harmonics import filter_alm, inner_product, safe_divide
 from delensbench.sky.lensing import area_ratio
+from delensbench.solver.model import Model
+from delensbench.solver.operator import LensingOperator
+from delensbench.solver.wiener import Solution, WienerSolver
 
 LEFT = 1.0
 BFLOOR = 0.0

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from delensbench.baselines.delensing import as_prediction, delens_given, fit_given, template_prediction
-from delensbench.baselines.model import Model
-from delensbench.baselines.operator import LensingOperator
 from delensbench.baselines.quadratic import estimate_phi
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import resize_alm
+from delensbench.sky.observation import Observation, Prediction
+from delensbench.solver.delensing import as_prediction, delens_given, fit_given, template_prediction
+from delensbench.solver.model import Model
+from delensbench.solver.operator import LensingOperator
 
 
 def qe(observation: Observation, estimator: str = "joint", solve: bool = True) -> Prediction:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from delensbench.baselines.local_response import Response, make_response
-from delensbench.baselines.model import NOISE_FLOOR, Isotropic, Model
-from delensbench.baselines.operator import NoLensing
-from delensbench.baselines.weighting import EvenWeighting
-from delensbench.baselines.wiener import WienerSolver
 from delensbench.sky.couplings import response
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.grids import Grid, as_components, gauss_grid
 from delensbench.sky.harmonics import alm_lmax, filter_alm
 from delensbench.sky.lensing import deflection_alm
+from delensbench.solver.model import NOISE_FLOOR, Isotropic, Model
+from delensbench.solver.operator import NoLensing
+from delensbench.solver.weighting import EvenWeighting
+from delensbench.solver.wiener import WienerSolver
 
 Sampler = Callable[[np.ndarray, int], np.ndarray]  # of alm and a spin
 _SOLVER_TOLERANCE = 5e-2

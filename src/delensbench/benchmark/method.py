@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,77 +11,15 @@ import numpy as np
 
 from delensbench.choices import choose
 from delensbench.errors import InputError, MethodError
-from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
-from delensbench.sky.foregrounds import Foregrounds
-from delensbench.sky.harmonics import FIELDS, alm_lmax
-from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
-from delensbench.sky.instrument import Instrument
+from delensbench.sky.harmonics import FIELDS
+from delensbench.sky.observation import Observation
 from delensbench.sky.patches import PATCH_COUNT
-from delensbench.sky.rotations import ROTATIONS, Rotation, rotation_ensemble
-from delensbench.sky.spectra import Spectra
+from delensbench.sky.rotations import rotation_ensemble
 
 # T, E and B as an array of NESTED maps (3, pixel) or of alm (3, lm); or some of "T", "E", "B" and
 # "phi" in a dict, each a map or alm.
 Output = np.ndarray | Mapping[str, np.ndarray]
-Prediction = dict[str, np.ndarray]  # the same keys, as complex64 alm at the dataset's lmax
 Role = Literal["method", "control", "oracle"]
-
-
-@dataclass(frozen=True, eq=False)
-class Observation:
-    """All that a method may know of a sky. Maps are NESTED, in μK, and still smoothed by the beam."""
-
-    alm: np.ndarray  # T, E and B, (3, lm); on a cut sky, of the data times a smooth taper
-    nside: int
-    instrument: Instrument
-    spectra: Spectra  # of the fiducial cosmology, not of this sky's
-    rotations: tuple[Rotation, ...] = ROTATIONS
-    footprint: Coverage = FULL_SKY
-    pixels: np.ndarray | None = None  # T, Q and U at the footprint's cells
-    foreground_model: Foregrounds | None = None  # the fiducial one
-
-    @property
-    def lmax(self) -> int:
-        return alm_lmax(self.alm)
-
-    @cached_property
-    def maps(self) -> np.ndarray:
-        """T, E and B, (3, pixel)."""
-        return alm_to_maps(self.alm, self.nside)
-
-    @cached_property
-    def tqu(self) -> np.ndarray:
-        """T, Q and U in the COSMO convention, (3, pixel). They have no taper, and are 0 where unobserved."""
-        if isinstance(self.footprint, Footprint) and self.pixels is not None:
-            return self.footprint.as_maps(self.pixels)
-        return alm_to_tqu(self.alm, self.nside)
-
-    @cached_property
-    def hits(self) -> np.ndarray:
-        """A map (pixel) that the noise's variance is divided by: 0 where unobserved, and all 1 on a full sky."""
-        if isinstance(self.footprint, Footprint):
-            return self.footprint.as_maps(self.footprint.hits)
-        return np.ones(12 * self.nside**2, np.float32)
-
-    @property
-    def foregrounds(self) -> np.ndarray:
-        """Their fiducial TT, EE and BB spectra without the beam, (3, ℓ)."""
-        return self.foreground_model.spectra(self.lmax) if self.foreground_model else np.zeros((3, self.lmax + 1))
-
-    @property
-    def beam(self) -> np.ndarray:
-        """b_ℓ up to lmax."""
-        return self.instrument.beam(self.lmax)
-
-    @property
-    def noise(self) -> np.ndarray:
-        """The noise spectra of T, E and B where hits = 1, (3, ℓ)."""
-        return self.instrument.noise(self.lmax)
-
-    def first_rotations(self, count: int) -> tuple[Rotation, ...]:
-        if not isinstance(count, int) or not 1 <= count <= len(self.rotations):
-            raise InputError(f"rotations must be from 1 to {len(self.rotations)}, not {count!r}")
-        return self.rotations[:count]
 
 
 @dataclass(frozen=True)

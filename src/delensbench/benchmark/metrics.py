@@ -7,7 +7,6 @@ import numpy as np
 
 from delensbench.benchmark.b_metrics import score_delensing
 from delensbench.benchmark.image_quality import WINDOW, ssim_and_psnr
-from delensbench.benchmark.method import Prediction
 from delensbench.benchmark.truth import SkyScores, Truth
 from delensbench.sky.harmonics import (
     correlation,
@@ -15,6 +14,7 @@ from delensbench.sky.harmonics import (
     power_spectrum,
     safe_divide,
 )
+from delensbench.sky.observation import Prediction
 from delensbench.sky.patches import patch_side
 
 # Raise this with any change that moves a score. Entries of different versions are never ranked together.

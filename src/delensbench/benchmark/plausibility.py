@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from delensbench.benchmark.method import Method, Observation, Output, Prediction
+from delensbench.benchmark.method import Method, Output
 from delensbench.benchmark.slips import Reference, find_phi_slip, find_slip
 from delensbench.errors import InputError, MethodError
 from delensbench.formats.conventions import Conventions
@@ -14,6 +14,7 @@ from delensbench.formats.fields import name_rows
 from delensbench.formats.maps import Maps, maps_from_arrays
 from delensbench.log import log
 from delensbench.sky.harmonics import FIELDS, map_variance, power_spectrum, resize_alm, safe_divide
+from delensbench.sky.observation import Observation, Prediction
 
 # Below this ℓ lensing barely moves T and E, so any delensed map follows the observed one.
 _LMAX = 200

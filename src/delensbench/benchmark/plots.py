@@ -10,7 +10,6 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from delensbench.benchmark.method import Prediction
 from delensbench.benchmark.metrics import bin_centres, bin_spectrum
 from delensbench.benchmark.sources import open_predictions
 from delensbench.datasets.store import Store, StorePath
@@ -19,6 +18,7 @@ from delensbench.formats.conventions import Conventions
 from delensbench.redaction import without_credentials
 from delensbench.sky.harmonics import FIELDS, power_spectrum, safe_divide
 from delensbench.sky.healpix import alm_to_maps
+from delensbench.sky.observation import Prediction
 from delensbench.sky.patches import PATCH_COUNT
 from delensbench.sky.rotations import rotate_alm, rotated_patches
 from delensbench.storage.outputs import OutputFile

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from delensbench.benchmark.method import Prediction, Role
+from delensbench.benchmark.method import Role
 from delensbench.datasets.layout import alm_variable, labels
 from delensbench.datasets.recipe import StoredRecipe
 from delensbench.datasets.skies import index_of, split_of
 from delensbench.settings import validate
 from delensbench.sky.harmonics import FIELDS
+from delensbench.sky.observation import Prediction
 from delensbench.storage.archive import FORMAT_VERSION, Archive, FileRecord, Unit, write_file
 from delensbench.storage.variable import Variable
 from delensbench.storage.zarr_metadata import Group

@@ -7,8 +7,8 @@ positive function of ℓ, which leaves R and A_lens as they are and keeps the sk
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.sky.harmonics import FIELDS, filter_alm, power_spectrum, safe_divide
+from delensbench.sky.observation import Observation, Prediction
 
 _SMOOTHING = 15  # σ in ℓ: narrow beside an acoustic peak, wide beside the scatter between multipoles
 _PRIOR_WIDTH = 0.05  # how far a band is expected to stray from the fiducial spectrum's shape

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from delensbench.benchmark.digest import digests_while_running
-from delensbench.benchmark.method import Method, Observation, Prediction
+from delensbench.benchmark.method import Method
 from delensbench.benchmark.plausibility import checked_output
 from delensbench.benchmark.predictions import PredictionStore, RunRecord, SkyRun
 from delensbench.benchmark.provenance import as_rescaled, describe_run, difference
@@ -20,6 +20,7 @@ from delensbench.errors import DelensbenchError, MethodError, StoreError
 from delensbench.hardware import processor_name
 from delensbench.log import log
 from delensbench.sky.footprint import Footprint
+from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.threads import thread_count
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, Unit, writing
 from delensbench.storage.audit import find_faults

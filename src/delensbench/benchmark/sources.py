@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.benchmark.plausibility import checked_alm
 from delensbench.benchmark.predictions import PredictionStore
 from delensbench.datasets.recipe import SPLITS
@@ -22,6 +21,7 @@ from delensbench.formats.maps import Maps
 from delensbench.formats.npy import read_npy
 from delensbench.formats.zarr_groups import is_zarr, sky_labels
 from delensbench.sky.instrument import Instrument
+from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.spectra import Spectra
 from delensbench.storage.archive import MANIFEST, Archive
 from delensbench.storage.location import Folder, locate

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.benchmark.running import predict
 from delensbench.datasets.recipe import MAX_NSIDE, InstrumentSettings, default_lmax_drawn
 from delensbench.datasets.theory import theory_spectra
@@ -24,6 +23,7 @@ from delensbench.settings import validate
 from delensbench.sky.harmonics import FIELDS, alm_size, degrees, power_spectrum, resize_alm
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
 from delensbench.sky.instrument import ARCMIN, Instrument
+from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.spectra import Cosmology
 from delensbench.workflows.band_fit import Model
 from delensbench.workflows.misfit import require_fit

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import numpy as np
 
-from delensbench.baselines.delensing import delens_given, template_prediction
-from delensbench.baselines.model import Model
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError, MethodError
 from delensbench.sky.harmonics import resize_alm
 from delensbench.sky.healpix import healpix_grid
+from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.simulation import B_LMIN
 from delensbench.sky.spectra import Spectra
 from delensbench.sky.threads import thread_count
+from delensbench.solver.delensing import delens_given, template_prediction
+from delensbench.solver.model import Model
 
 TIME_LIMIT = 7200.0  # seconds a sky; its solver has no step limit
 _DRIVER = Path(__file__).with_name("driver.py")

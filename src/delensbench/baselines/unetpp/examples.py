@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from delensbench.baselines.model import Model
 from delensbench.baselines.unetpp.config import Config, Network, TrainingRecord
 from delensbench.baselines.unetpp.features import make_features, symmetric_views, target_alm, with_shear
 from delensbench.baselines.unetpp.weights import load_arrays, save_arrays
@@ -16,6 +15,7 @@ from delensbench.errors import StoreError
 from delensbench.learning.loaders import Batch, PatchLoader
 from delensbench.sky.harmonics import map_variance, power_spectrum
 from delensbench.sky.rotations import rotated_patches
+from delensbench.solver.model import Model
 from delensbench.storage.jobs import Job, Task
 
 _BYTES_PER_MODE = 500

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import ducc0
 import numpy as np
 
-from delensbench.baselines.delensing import fit_given
-from delensbench.baselines.model import Isotropic, Model
 from delensbench.baselines.quadratic import estimate_phi
-from delensbench.baselines.weighting import EvenWeighting
 from delensbench.learning.loaders import Batch, View
 from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm
 from delensbench.sky.lensing import deflection_alm
 from delensbench.sky.patches import PATCH_COUNT, patch_index, patch_side
 from delensbench.sky.simulation import B_LMIN
+from delensbench.solver.delensing import fit_given
+from delensbench.solver.model import Isotropic, Model
+from delensbench.solver.weighting import EvenWeighting
 
 SHEAR_CHANNELS = 3
 _TAPER_WIDTH = 80  # multipoles

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from delensbench import resources
-from delensbench.baselines.delensing import as_prediction
-from delensbench.baselines.model import Model
 from delensbench.baselines.unetpp import backend
 from delensbench.baselines.unetpp.config import HEADS, Config
 from delensbench.baselines.unetpp.features import SHEAR_CHANNELS, make_features, with_shear
 from delensbench.baselines.unetpp.network import build_unetpp, named_weights, predict_patches, trained_heads
 from delensbench.baselines.unetpp.weights import assign, load_arrays, load_record
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import FIELDS
+from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.patches import PATCH_COUNT, patch_side
 from delensbench.sky.rotations import indexed_ensemble
+from delensbench.solver.delensing import as_prediction
+from delensbench.solver.model import Model
 
 SHIPPED_WEIGHTS = resources.BASELINES / "unetpp-joint" / "weights"
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 18, 1 << 20

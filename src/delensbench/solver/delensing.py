@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delensbench.baselines.model import Isotropic, Model
-from delensbench.baselines.operator import LensingOperator
-from delensbench.baselines.wiener import Solution, WienerSolver
-from delensbench.benchmark.method import Observation, Prediction
 from delensbench.errors import InputError
 from delensbench.sky.couplings import invert, multiply
 from delensbench.sky.footprint import FullSky
 from delensbench.sky.harmonics import alm_lmax, filter_alm, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.lensing import deflection_alm
+from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.simulation import B_LMIN
+from delensbench.solver.model import Isotropic, Model
+from delensbench.solver.operator import LensingOperator
+from delensbench.solver.wiener import Solution, WienerSolver
 
 
 @dataclass(frozen=True, eq=False)

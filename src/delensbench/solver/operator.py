@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from delensbench.baselines.model import BandLimits, Model
 from delensbench.sky.grids import as_components
 from delensbench.sky.harmonics import resize_alm
 from delensbench.sky.lensing import Lensing
+from delensbench.solver.model import BandLimits, Model
 
 
 class LensingOperator:

@@ -10,9 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from delensbench.baselines.model import Isotropic, Model
-from delensbench.baselines.operator import LensingOperator, NoLensing
-from delensbench.baselines.weighting import make_weighting
 from delensbench.errors import MethodError
 from delensbench.sky.couplings import invert
 from delensbench.sky.harmonics import (
@@ -20,6 +17,9 @@ from delensbench.sky.harmonics import (
     per_coefficient,
     safe_divide,
 )
+from delensbench.solver.model import Isotropic, Model
+from delensbench.solver.operator import LensingOperator, NoLensing
+from delensbench.solver.weighting import make_weighting
 
 TOLERANCE = 1e-3  # how far above its minimum χ² may stay, as a fraction
 MAX_STEPS = 200

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from delensbench.baselines.controls import wiener
-from delensbench.benchmark.method import Observation
 from delensbench.errors import InputError
 from delensbench.sky.couplings import covariance, invert, scattered_power
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.grids import Grid, gauss_grid
 from delensbench.sky.harmonics import per_coefficient, resize_alm
+from delensbench.sky.observation import Observation, plain_wiener
 from delensbench.sky.simulation import B_LMIN
 from delensbench.sky.survey import smooth_step
 
@@ -78,7 +77,7 @@ class Model:
     @cached_property
     def plain_wiener(self) -> np.ndarray:
         """T, E and B filtered with no knowledge of φ, at the observation's band limit."""
-        return wiener(self.observation)
+        return plain_wiener(self.observation)
 
     def signal(self, spectra: np.ndarray, limits: BandLimits) -> np.ndarray:
         """The (3, 3, ℓ) covariance of T and E. Primordial B is too faint to lens, so it counts as noise."""

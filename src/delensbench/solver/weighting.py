@@ -6,10 +6,10 @@ analysed. The model is cut exactly as the data are, so the fit is consistent for
 
 import numpy as np
 
-from delensbench.baselines.model import Model
 from delensbench.sky.couplings import spread_by_mask
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import filter_alm, per_coefficient, power_spectrum, resize_alm, safe_divide
+from delensbench.solver.model import Model
 
 
 class EvenWeighting:
