@@ -7,7 +7,6 @@ from delensbench.baselines.delensalot import reconstruct, require_delensalot
 from delensbench.baselines.iterative import Posterior, descend
 from delensbench.benchmark.b_metrics import score_delensing
 from delensbench.benchmark.evaluation import load_truth
-from delensbench.benchmark.running import observe
 from delensbench.benchmark.sources import open_predictions
 from delensbench.solver.model import Model
 from delensbench.solver.wiener import subtract_template
@@ -18,7 +17,7 @@ QUADRATIC, ITERATIVE = "QE φ and B template", "Iterate to the peer's A_lens"
 
 @pytest.fixture
 def observation(store):
-    return observe(store, SKY)
+    return store.observation(SKY)
 
 
 @pytest.fixture

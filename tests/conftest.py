@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from hypothesis import settings
-from support import TINY
+from support import TINY, TINY_SURVEY
 
 import delensbench
 from delensbench import cli as command_line
@@ -19,6 +19,14 @@ def tiny(tmp_path_factory):
     """A small real store with every layer. Read-only: `copy` is for tests that change it."""
     path = tmp_path_factory.mktemp("store") / "tiny.zarr"
     delensbench.generate(TINY, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def survey(tmp_path_factory):
+    """A small real survey store with every layer. Read-only."""
+    path = tmp_path_factory.mktemp("survey") / "survey.zarr"
+    delensbench.generate(TINY_SURVEY, path)
     return path
 
 

@@ -21,6 +21,19 @@ TINY = Recipe(
     grid={"As": [2.1e-9], "r": [0.005], "w": [-1.0]},
     shifts=[{"name": "no-tensors", "r": 0}, {"name": "more-noise", "noise_factor": 2}],
 )
+# A quarter of the sky, with a band limit just above the B that a survey withholds.
+TINY_SURVEY = Recipe(
+    name="tiny-survey",
+    nside=128,
+    lmax=256,
+    lmax_drawn=400,
+    stored_rotations=2,
+    rotations=[(0, 0), (60, 30), (120, -60)],
+    survey={"sky_fraction": 0.25, "holes": 30, "hole_radius": (30, 60), "knee_t": 300, "knee_p": 50},
+    skies={"train": 1, "val": 1, "test": 2, "ood": 2},
+    grid={"As": [2.1e-9], "r": [0.005], "w": [-1.0]},
+    shifts=[{"name": "brighter-dust", "dust_factor": 3}, {"name": "higher-knee", "knee_factor": 1.5}],
+)
 CARD = 'name = "{}"\ndescription = "A test."\ntraining_data = "none"\n'
 COMMAND = [sys.executable, "-m", "delensbench"]
 

@@ -8,7 +8,6 @@ from support import TINY, random_alm, relative_error
 
 from delensbench.baselines.qe import qe
 from delensbench.baselines.unetpp import features
-from delensbench.benchmark.running import observe
 from delensbench.sky.harmonics import filter_alm
 from delensbench.sky.patches import alm_to_patches
 from delensbench.sky.rotations import rotate_alm
@@ -29,7 +28,7 @@ def b_cut_within_the_band_limit(monkeypatch):
 
 @pytest.mark.parametrize("quadratic", [False, True])
 def test_no_input_holds_the_b_that_is_scored(store, quadratic):
-    observation = observe(store, SKY)
+    observation = store.observation(SKY)
     changed = observation.alm.copy()
     changed[2] += filter_alm(random_alm(0, 1, TINY.lmax)[0], np.arange(TINY.lmax + 1) < B_LMIN)
     one, other = (
@@ -39,7 +38,7 @@ def test_no_input_holds_the_b_that_is_scored(store, quadratic):
 
 
 def test_with_no_correction_the_result_is_qes(store):
-    model = Model(observe(store, SKY))
+    model = Model(store.observation(SKY))
     guess, expected = features.make_features(model, True).guess, qe(model.observation)
     for field, alm in features.apply_corrections(model, guess, 0 * guess).items():
         np.testing.assert_array_equal(alm, expected[field])
@@ -50,7 +49,7 @@ def test_each_view_is_the_example_of_a_mirrored_turned_or_negated_sky(store):
         observed, unlensed, lensed = (
             change(store.alm(SKY, f"{name}_alm")) for name in ("observed", "unlensed", "lensed")
         )
-        inputs, guess = features.make_features(Model(replace(observe(store, SKY), alm=observed)), True)
+        inputs, guess = features.make_features(Model(replace(store.observation(SKY), alm=observed)), True)
         targets = features.target_alm(guess, unlensed, lensed)
         return features.with_shear(alm_to_patches(inputs, TINY.nside)), alm_to_patches(targets, TINY.nside)
 

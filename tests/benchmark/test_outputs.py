@@ -11,14 +11,14 @@ import delensbench
 from delensbench import MethodError
 from delensbench.baselines.controls import prior_draw, wiener
 from delensbench.benchmark.method import Method
-from delensbench.benchmark.running import observe, predict
+from delensbench.benchmark.running import predict
 from delensbench.sky.harmonics import filter_alm
 from delensbench.sky.instrument import Instrument
 
 
 @pytest.fixture(scope="module")
 def observation(store):
-    return observe(store, "test-000")
+    return store.observation("test-000")
 
 
 def smooth_phi(observation):

@@ -7,7 +7,6 @@ import delensbench
 from delensbench import Conventions, InputError
 from delensbench.baselines.controls import wiener
 from delensbench.baselines.qe import qe
-from delensbench.benchmark.running import observe
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +19,7 @@ def test_a_users_map_gives_what_the_benchmark_does(store, tqu, tmp_path, cli):
     hp.write_map(tmp_path / "map.fits", kelvin, column_units="K_CMB", extra_header=[("POLCCONV", "IAU")], dtype=float)
     arguments = ["delens", tmp_path / "map.fits", tmp_path / "out.fits", "--beam", 7.9, "--noise", "1.5,2.1"]
     assert cli(*arguments)[0] == 0
-    expected = qe(observe(store, "test-000"))
+    expected = qe(store.observation("test-000"))
     found = hp.map2alm(hp.read_map(tmp_path / "out.fits", field=None), lmax=128)
     assert relative_error(found[0], expected["T"]) < 0.01 and relative_error(found[1], expected["E"]) < 0.01
     assert relative_error(hp.map2alm(hp.read_map(tmp_path / "out_phi.fits"), lmax=128), expected["phi"]) < 0.05
@@ -62,4 +61,4 @@ def test_a_simulation_with_little_lensing_b_fits_its_own_instrument(store, tmp_p
         maps = hp.alm2map(store.alm(sky, "observed_alm").astype(complex), 64)
         hp.write_map(tmp_path / f"{sky}.fits", maps, column_units="uK", dtype=float)
         found = delensbench.delens(tmp_path / f"{sky}.fits", tmp_path / f"{sky}-out.fits", 7.9, (1.5, 2.1), "wiener")
-        assert relative_error(found["T"], wiener(observe(store, sky))[0]) < 1e-3
+        assert relative_error(found["T"], wiener(store.observation(sky))[0]) < 1e-3

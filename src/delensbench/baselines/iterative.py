@@ -61,7 +61,6 @@ def descend(posterior: Posterior, tolerance: float = TOLERANCE, max_steps: int =
     for steps in range(max_steps + 1):
         step = _quasi_newton_step(gradient, history)
         expected_gain = -inner_product(gradient, step) / (2 * posterior.constrained_modes)
-        print("gain", expected_gain)
         if expected_gain < tolerance:
             return
         if steps < max_steps:

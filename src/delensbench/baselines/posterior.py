@@ -17,9 +17,6 @@ from delensbench.solver.model import Model
 from delensbench.solver.operator import LensingOperator
 from delensbench.solver.wiener import Solution, WienerSolver
 
-LEFT = 1.0
-BFLOOR = 0.0
-
 
 @dataclass(frozen=True, eq=False)
 class State:
@@ -40,11 +37,11 @@ class Posterior:
         # The B that unknown E makes with unknown φ is noise. Fitted instead, it would invent both.
         noise = model.effective_noise(prior)
         noise[2] += scattered_power(signal - known_fields(model), prior - known, model.lmax)[2]
-        noise[2] += BFLOOR * scattered_power(signal, prior - known, model.lmax)[2]
         self._solver = WienerSolver(model, noise)
         self._curvature = log_determinant_curvature(model.inverse(model.without_b, noise), signal, model.phi_lmax)
 
-        noise[2] += LEFT * scattered_power(signal, prior - known, model.lmax)[2]
+        # Each step has only the information that is left once the B of the unknown φ counts as noise too.
+        noise[2] += scattered_power(signal, prior - known, model.lmax)[2]
         information = response(model.inverse(model.without_b, noise), signal, model.phi_lmax)
         self._variance = prior / (1 + prior * information)
         self._scale = np.sqrt(self._variance)

@@ -90,8 +90,8 @@ class _Digest:
         elif path.suffix == ".py":
             self._hash.update(path.read_bytes().replace(b"\r\n", b"\n"))
         else:
-            with path.open("rb") as file:
-                self._hash.update(hashlib.file_digest(file, "sha256").digest())
+            with path.open("rb") as stream:
+                self._hash.update(hashlib.file_digest(stream, "sha256").digest())
 
     def add(self, value: Any, depth: int = 0) -> None:
         if isinstance(value, str | Path):

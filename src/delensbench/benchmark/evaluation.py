@@ -9,6 +9,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from delensbench.benchmark.completion import completed, is_phi_alone
 from delensbench.benchmark.metrics import EVALUATOR_VERSION, bin_centres, score_sky
 from delensbench.benchmark.running import scored_skies
 from delensbench.benchmark.scores import Absent, Score, Summary, Word, summarize
@@ -68,6 +69,7 @@ class Evaluation(Settings):
     shifts: dict[Word, Word]  # by ood sky
     checksums: dict[Word, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]  # by sky: SHA-256 of the alm scored
     spectra: BinnedSpectra
+    from_phi_alone: bool = False  # the method gave φ, and the reference solver found the rest
 
     def find(self, metric: str, field: str, split: str = "test", shift: str | None = None) -> Summary | None:
         key = (metric, field, split, shift)
@@ -109,6 +111,7 @@ class _SkyResult:
     fields: list[str]
     checksum: str
     scores: SkyScores
+    from_phi_alone: bool
 
 
 def evaluate(
@@ -196,17 +199,18 @@ def _mixed_fields(source: Source, fields: dict[str, list[str]]) -> str | None:
 
 
 def _check(dataset: Store, source: Source, sky: str) -> list[str] | str:
-    observed = dataset.alm(sky, "observed_alm")
+    observation = dataset.observation(sky)
     try:
-        return list(source.read(sky, observed))
+        return list(source.read(sky, observation))
     except (InputError, StoreError) as error:
         return str(error)
 
 
 def _score(dataset: Store, source: Source, sky: str) -> _SkyResult:
-    truth = load_truth(dataset, sky)
-    prediction = source.read(sky, truth.sky.observed_alm)
-    return _SkyResult(list(prediction), checksum(prediction), score_sky(prediction, truth))
+    observation = dataset.observation(sky)
+    given = source.read(sky, observation)
+    scores = score_sky(completed(given, observation), load_truth(dataset, sky))
+    return _SkyResult(list(given), checksum(given), scores, is_phi_alone(given) or source.was_completed(sky))
 
 
 def _collect(dataset: Store, results: dict[str, _SkyResult]) -> Evaluation:
@@ -227,6 +231,7 @@ def _collect(dataset: Store, results: dict[str, _SkyResult]) -> Evaluation:
         shifts=shifts,
         checksums={sky: result.checksum for sky, result in results.items()},
         spectra=_mean_spectra(results, recipe.lmax),
+        from_phi_alone=any(result.from_phi_alone for result in results.values()),
     )
 
 

@@ -13,11 +13,10 @@ from delensbench.choices import choose
 from delensbench.errors import InputError, MethodError
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.observation import Observation
-from delensbench.sky.patches import PATCH_COUNT
 from delensbench.sky.rotations import rotation_ensemble
 
-# T, E and B as an array of NESTED maps (3, pixel) or of alm (3, lm); or some of "T", "E", "B" and
-# "phi" in a dict, each a map or alm.
+# T, E and B as an array of NESTED maps (3, pixel) or of alm (3, lm); or a dict of fields, each a map or alm.
+# The fields are those of formats/fields.py. A template may also be its Q and U maps, (2, pixel).
 Output = np.ndarray | Mapping[str, np.ndarray]
 Role = Literal["method", "control", "oracle"]
 
@@ -64,7 +63,8 @@ def patch_method(
     Parameters
     ----------
     predict
-        Takes the observed patches (192, field, y, x) in μK, and returns the same shape.
+        Takes the observed patches (patch, field, y, x) in μK, and returns the same shape. It is given all 192, or
+        those that touch a survey's footprint.
     fields
         Some of T, E and B, in the order of the field axis.
     rotations
@@ -80,15 +80,14 @@ def patch_method(
         predicted = np.asarray(predict(patches))
         if predicted.shape != patches.shape:
             raise MethodError(
-                f"the function on patches returned shape {predicted.shape}, "
-                f"not ({PATCH_COUNT}, field, y, x) = {patches.shape}"
+                f"the function on patches returned shape {predicted.shape}, not (patch, field, y, x) = {patches.shape}"
             )
         return predicted
 
     @wraps(predict, assigned=("__name__", "__doc__"), updated=())
     def method(observation: Observation, rotations: int = rotations) -> Output:
         alm = observation.alm[[FIELDS.index(name) for name in names]]
-        angles = observation.first_rotations(rotations)
-        return dict(zip(names, rotation_ensemble(checked, alm, observation.nside, angles)))
+        angles, patches = observation.first_rotations(rotations), observation.footprint.touched_patches
+        return dict(zip(names, rotation_ensemble(checked, alm, observation.nside, angles, patches)))
 
     return method

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from delensbench.benchmark.completion import is_phi_alone
 from delensbench.benchmark.method import Method, Output
 from delensbench.benchmark.slips import Reference, find_phi_slip, find_slip
+from delensbench.benchmark.template_checks import require_sound_template, require_usable_phi
 from delensbench.errors import InputError, MethodError
 from delensbench.formats.conventions import Conventions
 from delensbench.formats.coverage import require_coverage
@@ -44,9 +47,10 @@ def checked_alm(maps: Maps, observation: Observation) -> tuple[Prediction, str |
     """
     if maps.nside not in (None, observation.nside):
         raise InputError(f"its nside is {maps.nside} and the dataset's is {observation.nside}")
+    maps = replace(maps, footprint=observation.footprint)
     require_coverage(maps)
     prediction = maps.to_alm(observation.lmax)
-    reference = Reference(resize_alm(observation.alm, min(_LMAX, observation.lmax)))
+    reference = Reference(observation, min(_LMAX, observation.lmax))
     correlations = reference.correlations(prediction)
 
     slip = find_slip(maps, correlations, reference) if min(correlations.values(), default=1) < _DOUBTFUL else None
@@ -55,6 +59,10 @@ def checked_alm(maps: Maps, observation: Observation) -> tuple[Prediction, str |
     if slip:
         raise InputError(slip)
     _require_unit(prediction, correlations, reference, observation)
+    if "template" in prediction:
+        require_sound_template(maps, prediction["template"], observation)
+    if is_phi_alone(prediction):
+        require_usable_phi(prediction["phi"], observation)
 
     unrelated = _unrelated_fields(correlations, reference, observation)
     if not unrelated:

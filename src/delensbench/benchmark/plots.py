@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from delensbench.benchmark.completion import completed
 from delensbench.benchmark.metrics import bin_centres, bin_spectrum
 from delensbench.benchmark.sources import open_predictions
 from delensbench.datasets.store import Store, StorePath
@@ -109,7 +110,8 @@ def _read(dataset: Store, path: Any, sky: str, conventions: Conventions | None) 
     source = open_predictions(path, dataset, conventions or Conventions())
     if sky not in source.skies():
         raise InputError(f"{source} has no prediction of {sky}; choose another with --sky")
-    return source.read(sky, dataset.alm(sky, "observed_alm"))
+    observation = dataset.observation(sky)
+    return completed(source.read(sky, observation), observation)
 
 
 def _spectrum_panels(figure: Figure, ratio_label: str) -> Any:

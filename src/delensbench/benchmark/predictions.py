@@ -41,6 +41,7 @@ class SkyRun(BaseModel):
     seconds: float
     threads: int
     hardware: str
+    completed_by: str | None = None  # if the method gave φ alone, the digest of the solver that did the rest
 
 
 def _array_name(field: str) -> str:

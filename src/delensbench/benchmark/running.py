@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from delensbench.benchmark.completion import completed, is_phi_alone, solver_digest
 from delensbench.benchmark.digest import digests_while_running
 from delensbench.benchmark.method import Method
 from delensbench.benchmark.plausibility import checked_output
@@ -19,7 +20,6 @@ from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import DelensbenchError, MethodError, StoreError
 from delensbench.hardware import processor_name
 from delensbench.log import log
-from delensbench.sky.footprint import Footprint
 from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.threads import thread_count
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, Unit, writing
@@ -37,16 +37,7 @@ def scored_skies(store: Store, splits: Names, skies: SkyChoice) -> list[str]:
     return store.skies(splits or (None if by_name else SCORED_SPLITS), skies)
 
 
-def observe(store: Store, sky: str) -> Observation:
-    recipe, footprint = store.recipe, store.footprint
-    known = recipe.nside, store.layout.skies[sky].instrument, store.fiducial_spectra(), recipe.rotations
-    if not (recipe.survey and isinstance(footprint, Footprint)):
-        return Observation(store.alm(sky, "observed_alm"), *known)
-    pixels = store.pixels(sky)
-    return Observation(footprint.tapered_alm(pixels, recipe.lmax), *known, footprint, pixels, recipe.survey.foregrounds)
-
-
-def predict(method: Method, observation: Observation, unbiased: bool, *truth: np.ndarray) -> Prediction:
+def predict(method: Method, observation: Observation, unbiased: bool, *truth: np.ndarray) -> tuple[Prediction, bool]:
     """Call a method, and check what it returns as a file of predictions is checked.
 
     Parameters
@@ -60,9 +51,11 @@ def predict(method: Method, observation: Observation, unbiased: bool, *truth: np
 
     Returns
     -------
-    Each field's alm (lm,) at the observation's lmax.
+    Each field's alm (lm,) at the observation's lmax; and whether the method gave φ alone, and the reference
+    solver the rest.
     """
-    untouched = replace(observation, alm=observation.alm.copy())  # the method may write to its own
+    pixels = None if observation.pixels is None else observation.pixels.copy()
+    untouched = replace(observation, alm=observation.alm.copy(), pixels=pixels)  # the method may write to its own
     try:
         output = method.function(observation, *truth, **method.settings)
     except DelensbenchError:
@@ -71,8 +64,9 @@ def predict(method: Method, observation: Observation, unbiased: bool, *truth: np
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{frame.filename}, line {frame.lineno}"
         raise MethodError(f"{method.name} raised {type(error).__name__}: {error} ({place})") from error
-    prediction = checked_output(output, method, untouched)
-    return rescale(prediction, untouched) if unbiased else prediction
+    own = checked_output(output, method, untouched)
+    prediction = completed(own, untouched)
+    return rescale(prediction, untouched) if unbiased else prediction, is_phi_alone(own)
 
 
 @dataclass(frozen=True)
@@ -86,7 +80,7 @@ class _Predictor:
         return replace(self, dataset=self.dataset.for_sky(sky), earlier=self.earlier and self.earlier.for_sky(sky))
 
     def __call__(self, sky: str) -> tuple[Prediction, SkyRun]:
-        observation = observe(self.dataset, sky)
+        observation = self.dataset.observation(sky)
         if self.earlier:
             plain, run, start = self.earlier.read(sky), self.earlier.sky_run(sky), time.perf_counter()
             prediction = rescale(plain, observation)
@@ -94,11 +88,12 @@ class _Predictor:
         truth = [self.dataset.alm(sky, "phi_alm")] if self.method.role == "oracle" else []
         start = time.perf_counter()
         try:
-            prediction = predict(self.method, observation, self.unbiased, *truth)
+            prediction, was_completed = predict(self.method, observation, self.unbiased, *truth)
         except MethodError as error:
             raise MethodError(f"{sky}: {error}") from error
         seconds = time.perf_counter() - start
         run = SkyRun(fields=list(prediction), seconds=seconds, threads=thread_count(), hardware=processor_name())
+        run.completed_by = solver_digest() if was_completed else None
         return prediction, run
 
 
@@ -151,7 +146,7 @@ def _fill(
 ) -> None:
     method, archive = predictor.method, output.archive
     faults = find_faults(archive, [*names, METADATA_UNIT], scheduler)
-    kept = [sky for sky in output.skies() if sky not in faults]
+    kept = [sky for sky in output.skies() if sky not in faults and not _has_old_solver(output, sky)]
     if kept and not method.is_self_contained:
         try:
             _require_same_output(replace(predictor, earlier=None), output, kept, scheduler)
@@ -174,13 +169,18 @@ def _fill(
     archive.record_metadata(output.zarr_groups())
 
 
+def _has_old_solver(output: PredictionStore, sky: str) -> bool:
+    digest = output.sky_run(sky).completed_by
+    return digest is not None and digest != solver_digest()
+
+
 def _open_earlier(path: StorePath, target: Location, record: RunRecord, skies: list[str]) -> PredictionStore:
     earlier = PredictionStore(Archive.open(locate(path), "predictions"))
     if earlier.archive.location == target:
         raise StoreError(f"{earlier} cannot be rescaled in place; choose a new folder")
     if problem := difference(earlier.record, record):
         raise StoreError(f"{earlier} {problem}; give a run of this method and settings, made without --rescale")
-    if missing := [sky for sky in skies if sky not in earlier.skies()]:
+    if missing := [sky for sky in skies if sky not in earlier.skies() or _has_old_solver(earlier, sky)]:
         raise StoreError(f"{earlier} has no prediction of {missing[0]}; finish that run, or choose fewer skies")
     return earlier
 

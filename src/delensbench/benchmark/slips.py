@@ -8,7 +8,9 @@ import numpy as np
 
 from delensbench.formats.maps import Maps
 from delensbench.formats.readings import Reading, other_ordering, readings
+from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import FIELDS, alm_lmax, correlation, map_variance, power_spectrum, resize_alm
+from delensbench.sky.observation import Observation
 
 _SIGNIFICANCE = 5  # σ by which a correlation must beat chance
 _CLEAR_GAIN = 0.3  # in correlation, for another reading to be named
@@ -20,18 +22,19 @@ _OPPOSITE = -0.95
 class Reference:
     """The observed sky at low ℓ, which any delensed map follows."""
 
-    def __init__(self, alm: np.ndarray) -> None:
-        self.alm = {name: row for name, row in zip(FIELDS, alm) if row.any()}
-        self.lmax = alm_lmax(alm)
+    def __init__(self, observation: Observation, lmax: int) -> None:
+        self.lmax, self._footprint = lmax, observation.footprint
+        seen = FIELDS[:2] if isinstance(self._footprint, Footprint) else FIELDS  # a survey withholds this B
+        self.alm = {name: row for name, row in zip(seen, resize_alm(observation.alm, lmax)) if row.any()}
         ell = np.arange(self.lmax + 1)
         self.modes = (2 * ell + 1) * (ell >= 2)
-        self.chance = _SIGNIFICANCE / np.sqrt(self.modes.sum())
+        self.chance = _SIGNIFICANCE / np.sqrt(self.modes.sum() * self._footprint.tapered_fraction)
 
     def correlation(self, alm: np.ndarray, field: str) -> float | None:
         """The mean ρ_ℓ of `alm` with an observed field. None if either is empty."""
         if field not in self.alm:
             return None
-        rho = correlation(resize_alm(alm, self.lmax), self.alm[field])
+        rho = correlation(self._footprint.tapered(resize_alm(alm, self.lmax)), self.alm[field])
         weights = self.modes * (rho != 0)
         return float(np.average(rho, weights=weights)) if weights.any() else None
 
@@ -65,7 +68,7 @@ def find_slip(maps: Maps, declared: dict[str, float], reference: Reference) -> s
     for candidate in candidates:
         for reading, found in _with_swaps_and_signs(candidate, reference):
             # Of two equal explanations the earlier, which has fewer slips, stays.
-            if sum(found.values()) > best_total and max(found.values()) > gain:
+            if sum(found.values()) > best_total and max(found.values(), default=0) > gain:
                 best, best_total = reading, sum(found.values()) + 1e-3
     stray, stray_gain = _stray_columns(maps, declared, reference)
     if stray and sum(declared.values()) + stray_gain > (best_total if best else -np.inf):
@@ -110,7 +113,7 @@ def _stray_cause(names: list[str], maps: Maps) -> str:
 
 def find_phi_slip(maps: Maps, phi: np.ndarray) -> str | None:
     """Nothing observed follows φ. But φ is smooth, and in the wrong order it spills beyond the band of its alm."""
-    if not maps.is_map("phi"):
+    if not maps.is_map("phi") or isinstance(maps.footprint, Footprint):
         return None
     mean_square = float(np.square(maps.columns["phi"], dtype=np.float64).mean())
     spilt = mean_square - map_variance(power_spectrum(phi))

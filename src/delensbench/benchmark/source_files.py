@@ -55,14 +55,14 @@ def source_files(modules: dict[str, Path], names: set[str]) -> dict[str, Path]:
         for node in _nodes(path):
             for name in _imported_names(node, package):
                 queue += _module_files(name, followed)
-            if isinstance(node, ast.Constant):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 queue += [(f"{label}: {node.value}", file) for file in named_files(node.value, path.parent)]
     return found
 
 
-def named_files(value: object, folder: Path) -> list[Path]:
+def named_files(value: str, folder: Path) -> list[Path]:
     """The weights or script that a piece of text names, from `folder` or from the current one."""
-    if not (isinstance(value, str) and value.endswith((*WEIGHT_SUFFIXES, ".py")) and len(value) < 256):
+    if not (value.endswith((*WEIGHT_SUFFIXES, ".py")) and len(value) < 256):
         return []
     # Its folder may be a separate piece of text, as in Path(__file__).parent / "weights" / "net.pt".
     candidates = [folder / value, Path(value), *sorted(child / value for child in folder.glob("*/"))]

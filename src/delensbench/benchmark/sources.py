@@ -20,9 +20,7 @@ from delensbench.formats.foreign_zarr import read_zarr
 from delensbench.formats.maps import Maps
 from delensbench.formats.npy import read_npy
 from delensbench.formats.zarr_groups import is_zarr, sky_labels
-from delensbench.sky.instrument import Instrument
 from delensbench.sky.observation import Observation, Prediction
-from delensbench.sky.spectra import Spectra
 from delensbench.storage.archive import MANIFEST, Archive
 from delensbench.storage.location import Folder, locate
 
@@ -37,11 +35,15 @@ class Source(ABC):
     def skies(self) -> list[str]: ...
 
     @abstractmethod
-    def read(self, sky: str, observed: np.ndarray) -> Prediction:
+    def read(self, sky: str, observation: Observation) -> Prediction:
         """Checked alm. An error names the file and the cause."""
 
     def for_sky(self, sky: str) -> "Source":
         return self
+
+    def was_completed(self, sky: str) -> bool:
+        """Whether the reference solver has already supplied all but φ."""
+        return False
 
 
 @dataclass
@@ -54,8 +56,11 @@ class RunOutput(Source):
     def skies(self) -> list[str]:
         return self.store.skies()
 
-    def read(self, sky: str, observed: np.ndarray) -> Prediction:
+    def read(self, sky: str, observation: Observation) -> Prediction:
         return self.store.read(sky)
+
+    def was_completed(self, sky: str) -> bool:
+        return self.store.sky_run(sky).completed_by is not None
 
     def for_sky(self, sky: str) -> Source:
         return RunOutput(self.store.for_sky(sky))
@@ -67,8 +72,6 @@ class _Handmade(Source):
 
     root: Path
     nside: int
-    instruments: dict[str, Instrument]  # by sky
-    spectra: Spectra  # fiducial
     stated: Conventions
 
     def __str__(self) -> str:
@@ -80,8 +83,7 @@ class _Handmade(Source):
     @abstractmethod
     def _load(self, sky: str) -> Maps: ...
 
-    def read(self, sky: str, observed: np.ndarray) -> Prediction:
-        observation = Observation(observed, self.nside, self.instruments[sky], self.spectra)
+    def read(self, sky: str, observation: Observation) -> Prediction:
         try:
             maps = self._load(sky)
             prediction, doubt = checked_alm(maps, observation)
@@ -180,9 +182,8 @@ def open_predictions(predictions: StorePath, store: Store, stated: Conventions) 
         root = location.root
         if not root.is_dir():
             raise InputError(f"{root} is not a folder of predictions")
-        instruments = {name: sky.instrument for name, sky in store.layout.skies.items()}
         form = ForeignZarr if is_zarr(root) else FileFolder
-        return form(root, store.recipe.nside, instruments, store.fiducial_spectra(), stated)
+        return form(root, store.recipe.nside, stated)
     archive = Archive.open(location, "predictions")
     archive.require_complete()
     found = PredictionStore(archive)

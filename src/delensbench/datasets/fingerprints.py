@@ -10,7 +10,7 @@ import numpy as np
 
 from delensbench import resources
 from delensbench.sky.harmonics import alm_lmax, power_spectrum
-from delensbench.sky.simulation import ALM_NAMES, Sky
+from delensbench.sky.simulation import ALM_NAMES, Sky, SurveySky
 
 # Band powers catch a changed spectrum; single coefficients, in units of their rms, a changed stream.
 POWER_TOLERANCE = 2e-3
@@ -22,16 +22,21 @@ Fingerprint = dict[str, list[list[float]]]
 
 def fingerprint(sky: Sky) -> Fingerprint:
     """For each variable and field: three band powers, then three coefficients."""
-    return {name: [_summarize(row) for row in np.atleast_2d(getattr(sky, name))] for name in ALM_NAMES}
+    found = {}
+    for name in ALM_NAMES:
+        # Near a pole, only the harmonics of low m have any amplitude.
+        ell_over_m = 8 if name == "observed_alm" and isinstance(sky, SurveySky) else 2
+        found[name] = [_summarize(row, ell_over_m) for row in np.atleast_2d(getattr(sky, name))]
+    return found
 
 
-def _summarize(alm: np.ndarray) -> list[float]:
+def _summarize(alm: np.ndarray, ell_over_m: int) -> list[float]:
     lmax = alm_lmax(alm)
     spectrum = power_spectrum(alm)
     powers = [band.mean() for band in np.array_split(spectrum[2:], _BANDS)]
     coefficients = []
     for ell in (lmax // 12, lmax // 4, lmax // 2):
-        m = ell // 2
+        m = ell // ell_over_m
         value = alm[m * (2 * lmax + 1 - m) // 2 + ell].real
         coefficients.append(value / np.sqrt(spectrum[ell]) if spectrum[ell] else 0.0)
     return [float(f"{value:.5g}") for value in powers] + [round(float(value), 3) for value in coefficients]

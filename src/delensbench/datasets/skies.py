@@ -144,8 +144,8 @@ def _shifted(sky: SkyInfo, shift: Shift, size: float | None) -> SkyInfo:
         moved = target if size is None else start[key] + size * (target - start[key])
         values[key] = moved if key == "w" else max(moved, 0.0)
     noise, knee, dust, sources = (values.pop(key) for key in factors)
-    levels = {"noise_t": noise * instrument.noise_t, "noise_p": noise * instrument.noise_p}
-    instrument = replace(instrument, beam_fwhm=values.pop("beam_fwhm"), **levels)
+    noise_t, noise_p = noise * instrument.noise_t, noise * instrument.noise_p
+    instrument = replace(instrument, beam_fwhm=values.pop("beam_fwhm"), noise_t=noise_t, noise_p=noise_p)
     if isinstance(instrument, GroundInstrument):
         instrument = replace(instrument, knee_t=knee * instrument.knee_t, knee_p=knee * instrument.knee_p)
     if foregrounds:

@@ -22,8 +22,9 @@ from delensbench.errors import StoreError
 from delensbench.settings import validate
 from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
 from delensbench.sky.healpix import alm_to_maps
+from delensbench.sky.observation import Observation
 from delensbench.sky.rotations import rotated_patches
-from delensbench.sky.simulation import ALM_NAMES, Sky
+from delensbench.sky.simulation import ALM_NAMES, Sky, SurveySky
 from delensbench.sky.spectra import SPECTRUM_NAMES, Spectra
 from delensbench.storage.archive import FORMAT_VERSION, Archive
 from delensbench.storage.location import Location, locate
@@ -115,7 +116,20 @@ class Store:
         return self._read(sky, "observed_tqu").copy()
 
     def sky(self, name: str) -> Sky:
-        return Sky(*(self.alm(name, variable) for variable in ALM_NAMES))
+        observed, lensed, unlensed, phi = (self.alm(name, variable) for variable in ALM_NAMES)
+        if self.layout.footprint:
+            return SurveySky(observed, lensed, unlensed, phi, self.survey_footprint, self.pixels(name))
+        return Sky(observed, lensed, unlensed, phi)
+
+    def observation(self, sky: str) -> Observation:
+        """All that a method may know of a sky."""
+        recipe = self.recipe
+        known = recipe.nside, self.layout.skies[sky].instrument, self.fiducial_spectra(), recipe.rotations
+        if recipe.survey is None:
+            return Observation(self.alm(sky, "observed_alm"), *known)
+        footprint, pixels = self.survey_footprint, self.pixels(sky)
+        alm = footprint.tapered_alm(pixels, recipe.lmax)
+        return Observation(alm, *known, footprint, pixels, recipe.survey.foregrounds)
 
     def spectra(self, sky: str) -> Spectra:
         """The theory spectra that a sky was drawn from."""

@@ -14,7 +14,7 @@ from delensbench.errors import StoreError
 from delensbench.sky.harmonics import map_variance, power_spectrum
 from delensbench.sky.healpix import alm_to_maps
 from delensbench.sky.rotations import rotated_patches
-from delensbench.sky.simulation import simulate
+from delensbench.sky.simulation import SurveySky, simulate
 from delensbench.sky.spectra import Cosmology, Spectra
 from delensbench.sky.threads import thread_map
 from delensbench.storage.archive import FileRecord, Unit, write_array
@@ -59,7 +59,9 @@ def make_alm(store: Store, name: str, seed: np.random.SeedSequence) -> Units:
             f"If {store} was begun by delensbench 0.1, generate into a new folder; otherwise please report it, "
             "with your versions of ducc0 and numpy"
         )
-    values = vars(sky) | {"spectra": spectra.as_table(), "observed_tqu": getattr(sky, "pixels", None)}
+    values = vars(sky) | {"spectra": spectra.as_table()}
+    if isinstance(sky, SurveySky):
+        values["observed_tqu"] = sky.pixels
     files: dict[str, FileRecord] = {}
     for variable in store.layout.names(split_of(name), "alm"):
         files |= _write(store, name, variable, values[variable])

@@ -22,7 +22,12 @@ FIELD_TABLE = {
     "B": Field(("B",)),
     "Q": Field(("Q",)),
     "U": Field(("U",)),
+    # The lensing part of B, as a scalar map or as the Q and U that it makes.
+    "template": Field(("TEMPLATE", "BTEMPLATE", "TEMPLATEB")),
+    "template_Q": Field(("TEMPLATEQ", "QTEMPLATE")),
+    "template_U": Field(("TEMPLATEU", "UTEMPLATE")),
     "phi": Field(("PHI",), in_microkelvin=False),
+    "kappa": Field(("KAPPA", "CONVERGENCE"), in_microkelvin=False),  # −∇²φ / 2
 }
 SKIP = "-"  # in --columns, a column to leave out
 

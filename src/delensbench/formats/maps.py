@@ -10,8 +10,13 @@ from delensbench.formats.conventions import Conventions, microkelvin_per_unit, p
 from delensbench.formats.fields import FIELD_TABLE
 from delensbench.formats.values import clean_column
 from delensbench.log import log
-from delensbench.sky.harmonics import alm_lmax, resize_alm
+from delensbench.sky.extension import smoothly_extended
+from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
+from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm, safe_divide
 from delensbench.sky.healpix import analyse_ring, map_nside, nested_index, scatter
+
+# Each pair of Stokes maps, and the fields that its E and B are. A template has no E.
+_STOKES_PAIRS = {("Q", "U"): ("E", "B"), ("template_Q", "template_U"): ("", "template")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +28,22 @@ class Maps:
     polarization: str = "COSMO"
     frame: str | None = None  # the COORDSYS card
     left_out: Sequence[str] = ()  # whatever else the file holds
+    footprint: Coverage = FULL_SKY  # what lies outside it is not used
 
     def __post_init__(self) -> None:
         names = set(self.columns)
-        if not names - {"phi"}:
-            raise InputError("it has none of T, E, B, Q and U")
-        if len(names & {"Q", "U"}) == 1 or (names >= {"Q", "U"} and names & {"E", "B"}):
-            raise InputError(f"it has {', '.join(self.columns)}: polarization must be both Q and U, or E and B")
-        if "Q" in names and not (self.is_map("Q") and self.is_map("U")):
-            raise InputError("Q and U must be maps; polarization alm are E and B")
+        if not names:
+            raise InputError("it has none of T, E, B, Q, U, template and phi")
+        for pair, scalars in _STOKES_PAIRS.items():
+            given = names & set(pair)
+            if len(given) == 1 or (given and names & set(scalars)):
+                what = "the template" if "template" in scalars else "polarization"
+                forms = f"both {' and '.join(pair)}, or {' and '.join(filter(None, scalars))}"
+                raise InputError(f"it has {', '.join(self.columns)}: {what} must be {forms}")
+            if not all(map(self.is_map, given)):
+                raise InputError("Q and U must be maps; polarization alm are E and B")
+        if names >= {"phi", "kappa"}:
+            raise InputError("it has both phi and kappa; keep one")
 
     def is_map(self, name: str) -> bool:
         """False if the field is absent, or is given as alm."""
@@ -46,22 +58,37 @@ class Maps:
         return map_nside(sizes.pop()) if sizes else None
 
     def to_alm(self, lmax: int) -> dict[str, np.ndarray]:
-        """Each field's alm (lm,), with E and B in place of Q and U. No pixel may be missing."""
+        """Each field's alm (lm,), with E and B in place of Q and U, and φ in place of κ."""
         alm = {}
         for name, values in self.columns.items():
             if not self.is_map(name):
                 alm[name] = values if alm_lmax(values) == lmax else resize_alm(values, lmax)
-            elif name not in ("Q", "U"):
-                alm[name] = analyse_ring(self._ring(name)[None], 0, lmax)[0]
-        if "Q" in self.columns:
-            qu = np.stack([self._ring("Q"), self._ring("U")])
-            qu[1] *= -1 if self.polarization == "IAU" else 1
-            alm["E"], alm["B"] = analyse_ring(qu, 2, lmax)
+            elif not any(name in pair for pair in _STOKES_PAIRS):
+                alm[name] = analyse_ring(self._used(name)[None], 0, lmax)[0]
+        for (q, u), scalars in _STOKES_PAIRS.items():
+            if q in self.columns:
+                qu = np.stack([self._used(q), self._used(u)])
+                qu[1] *= -1 if self.polarization == "IAU" else 1
+                alm |= dict(zip(scalars, analyse_ring(qu, 2, lmax)))
+        if "kappa" in alm:
+            ell = np.arange(lmax + 1)
+            alm["phi"] = filter_alm(alm.pop("kappa"), safe_divide(2.0 * (ell >= 2), ell * (ell + 1)))
         return {name: alm[name] for name in FIELD_TABLE if name in alm}
 
-    def _ring(self, name: str) -> np.ndarray:
-        values = self.columns[name]
-        return values if self.ordering == "RING" else scatter(values, nested_index(map_nside(len(values))))
+    def at_cells(self, name: str, footprint: Footprint) -> np.ndarray:
+        return self.columns[name][footprint.ring_numbers if self.ordering == "RING" else footprint.cells]
+
+    def _used(self, name: str) -> np.ndarray:
+        """A RING map, with zero for what is missing from a footprint or lies outside it."""
+        values, footprint = self.columns[name], self.footprint
+        if not isinstance(footprint, Footprint):
+            return values if self.ordering == "RING" else scatter(values, nested_index(map_nside(len(values))))
+        inside = self.at_cells(name, footprint)
+        if name == "phi":  # its gradient is the deflection, so it must not end in a step
+            return smoothly_extended(footprint, inside)
+        used = np.zeros_like(values)
+        used[footprint.ring_numbers] = np.nan_to_num(inside)
+        return used
 
     def report_left_out(self, source: object) -> None:
         """Tell the user what in `source` is not used."""
@@ -85,6 +112,9 @@ def maps_from_arrays(columns: Mapping[str, np.ndarray], stated: Conventions, lef
     -------
     Copies in μK, with NaN for missing pixels.
     """
+    if np.ndim(columns.get("template", 0)) == 2 and len(columns["template"]) == 2:
+        stokes = dict(zip(("template_Q", "template_U"), columns["template"]))
+        columns = {name: values for name, values in columns.items() if name != "template"} | stokes
     for name in columns:
         if name not in FIELD_TABLE:
             raise InputError(f"unknown field {name!r}: the fields are {', '.join(FIELD_TABLE)}")

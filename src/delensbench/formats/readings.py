@@ -56,14 +56,14 @@ def readings(maps: Maps) -> list[Reading]:
 
 def _other_polarizations(reading: Reading) -> list[Reading]:
     if reading.maps.is_map("Q"):
-        return [_other_sign(reading), reading.renamed({"Q": "E", "U": "B"}), reading.renamed({"Q": "U", "U": "Q"})]
+        return [other_sign(reading), reading.renamed({"Q": "E", "U": "B"}), reading.renamed({"Q": "U", "U": "Q"})]
     if reading.maps.is_map("E") and reading.maps.is_map("B"):
         stokes = reading.renamed({"E": "Q", "B": "U"})
-        return [stokes, _other_sign(stokes)]
+        return [stokes, other_sign(stokes)]
     return []
 
 
-def _other_sign(reading: Reading) -> Reading:
+def other_sign(reading: Reading) -> Reading:
     declared = reading.maps.polarization
     other = "IAU" if declared == "COSMO" else "COSMO"
     slip = f"in the {other} convention, not {declared}"

@@ -46,13 +46,13 @@ class Footprint:
         return self.sky_mean(safe_divide(self.taper**2, self.hits)) / self.tapered_fraction
 
     @cached_property
-    def _ring_numbers(self) -> np.ndarray:
+    def ring_numbers(self) -> np.ndarray:
         return ducc0.healpix.Healpix_Base(self.nside, "RING").nest2ring(self.cells, nthreads=thread_count())
 
     @cached_property
     def colatitudes(self) -> tuple[float, float]:
         """The most northern and southern."""
-        ends = np.array([self._ring_numbers.min(), self._ring_numbers.max()])
+        ends = np.array([self.ring_numbers.min(), self.ring_numbers.max()])
         north, south = ducc0.healpix.Healpix_Base(self.nside, "RING").pix2ang(ends)[:, 0]
         return north - _ROUNDING, south + _ROUNDING
 
@@ -63,7 +63,7 @@ class Footprint:
 
     @cached_property
     def _places(self) -> np.ndarray:
-        return self._ring_numbers - (self.grid.first_pixel or 0)
+        return self.ring_numbers - (self.grid.first_pixel or 0)
 
     def on_rings(self, values: np.ndarray) -> np.ndarray:
         """Values (..., cell) as maps on `grid`."""
@@ -108,10 +108,13 @@ class Footprint:
         """The alm (lm) of the window times a scalar map."""
         return self.analyse(self.window * self.synthesize(alm[None], 0), 0, alm_lmax(alm))[0]
 
+    def tapered(self, alm: np.ndarray) -> np.ndarray:
+        """The alm (lm) of the taper times a scalar map."""
+        return self.analyse(self.taper * self.synthesize(alm[None], 0), 0, alm_lmax(alm))[0]
+
     def local_power(self, alm: np.ndarray) -> np.ndarray:
         """The spectrum that a scalar field (lm) has where it is observed."""
-        tapered = self.analyse(self.taper * self.synthesize(alm[None], 0), 0, alm_lmax(alm))[0]
-        return power_spectrum(tapered) / self.tapered_fraction
+        return power_spectrum(self.tapered(alm)) / self.tapered_fraction
 
     def scored_patches(self, alm: np.ndarray, nside: int) -> np.ndarray:
         """The window times a scalar map, as the patches (patch, y, x) where it is above a half in most pixels."""
@@ -142,6 +145,9 @@ class FullSky:
         return 1.0
 
     def windowed(self, alm: np.ndarray) -> np.ndarray:
+        return alm
+
+    def tapered(self, alm: np.ndarray) -> np.ndarray:
         return alm
 
     def local_power(self, alm: np.ndarray) -> np.ndarray:

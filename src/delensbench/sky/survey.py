@@ -35,7 +35,7 @@ def polar_survey(nside: int, sky_fraction: float, rng: np.random.Generator) -> t
 
     def reach(longitude: np.ndarray) -> np.ndarray:
         """1 − cos(distance from the pole) at the edge. Area is even in that, so the lobes add none."""
-        lobes = sum(size * np.cos(k * longitude + phase) for (k, size), phase in zip(_LOBES.items(), phases))
+        lobes = np.sum([size * np.cos(k * longitude + phase) for (k, size), phase in zip(_LOBES.items(), phases)], 0)
         return 2 * sky_fraction * (1 + 2 * (1 - sky_fraction) * lobes)
 
     # RING numbers rise with area from the north, so the pixels near the south pole are the last.

@@ -98,7 +98,7 @@ def delens(
     del maps
 
     with resolved_method(method, settings) as chosen:
-        prediction = predict(chosen, observation, rescale)
+        prediction, _ = predict(chosen, observation, rescale)
     prediction = {name: alm for name, alm in prediction.items() if name in (*measured, "phi")}
     cards = {"METHOD": chosen.name.encode("ascii", "replace").decode()[:60], "LMAX": observation.lmax}
     if frame:

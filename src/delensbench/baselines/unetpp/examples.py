@@ -9,7 +9,6 @@ import numpy as np
 from delensbench.baselines.unetpp.config import Config, Network, TrainingRecord
 from delensbench.baselines.unetpp.features import make_features, symmetric_views, target_alm, with_shear
 from delensbench.baselines.unetpp.weights import load_arrays, save_arrays
-from delensbench.benchmark.running import observe
 from delensbench.datasets.store import Store
 from delensbench.errors import StoreError
 from delensbench.learning.loaders import Batch, PatchLoader
@@ -38,7 +37,7 @@ class Examples:
         return self.cache / f"{sky}.npz"
 
     def _save_features(self, sky: str) -> None:
-        inputs, guess = make_features(Model(observe(self.store, sky)), self.config.inputs == "quadratic")
+        inputs, guess = make_features(Model(self.store.observation(sky)), self.config.inputs == "quadratic")
         targets = target_alm(guess, self.store.alm(sky, "unlensed_alm"), self.store.alm(sky, "lensed_alm"))
         save_arrays(self._path(sky), {"inputs": inputs, "targets": targets})
 
