@@ -23,7 +23,7 @@ SIZE ?= lite
 benchmark: .venv/.dev
 	$(BIN)/pytest benchmark --size $(SIZE) --results .benchmarks/speed.json
 
-# BOARD is lite or paper. ONLY may name some of its entries.
+# BOARD is lite, paper, survey-lite or survey-deep. ONLY may name some of its entries.
 BOARD ?= lite
 board: .venv/.dev
 	$(BIN)/python leaderboard/reproduce.py leaderboard/boards/$(BOARD).toml boards/$(BOARD) $(ONLY)

@@ -9,6 +9,7 @@ import delensbench
 from delensbench.cli import set_up_console
 from delensbench.cli.tables import print_board
 from delensbench.leaderboard.entries import load_card
+from delensbench.leaderboard.ranking import newest_board
 from delensbench.settings import read_toml
 
 
@@ -40,7 +41,7 @@ def reproduce(board: dict[str, Any], folder: Path, cards: list[str]) -> list[str
         except delensbench.DelensbenchError as error:
             problems.append(f"{card}: {error}")
     if len(problems) < len(cards):
-        print_board(delensbench.build_leaderboard(folder / "entries", folder / "site")[0])
+        print_board(newest_board(delensbench.build_leaderboard(folder / "entries", folder / "site")))
     return problems
 
 

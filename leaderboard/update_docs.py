@@ -6,7 +6,7 @@ from pathlib import Path
 from delensbench.benchmark.columns import RANKING, format_paper_metrics
 from delensbench.datasets.recipe import load_recipe
 from delensbench.leaderboard.checks import load_entries
-from delensbench.leaderboard.ranking import Board, make_boards
+from delensbench.leaderboard.ranking import Board, make_boards, newest_board
 from delensbench.leaderboard.tables import markdown_rows, markdown_table
 from delensbench.transfer.card import escape_markdown
 
@@ -24,7 +24,7 @@ def updated_pages() -> dict[Path, str]:
     """Each table goes between <!-- name --> and <!-- /name -->."""
     boards = make_boards(load_entries(ROOT / "leaderboard/entries")[0].values())
     lite, paper = (
-        max((b for b in boards if b.dataset.identity == load_recipe(name).identity), key=lambda b: b.evaluator_version)
+        newest_board(board for board in boards if board.dataset.identity == load_recipe(name).identity)
         for name in ("lite", "paper")
     )
     tables = {

@@ -22,9 +22,9 @@ from .formats.conventions import Conventions as Conventions
 from .leaderboard.checks import check_leaderboard as check_leaderboard
 from .leaderboard.checks import rescore_entry as rescore_entry
 from .leaderboard.entries import MethodCard as MethodCard
-from .leaderboard.entries import submit as submit
 from .leaderboard.ranking import Board as Board
 from .leaderboard.site import build_leaderboard as build_leaderboard
+from .leaderboard.submitting import submit as submit
 from .learning.loaders import PatchLoader as PatchLoader
 from .sky.harmonics import cross_spectrum as cross_spectrum
 from .sky.harmonics import filter_alm as filter_alm

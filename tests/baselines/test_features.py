@@ -13,6 +13,7 @@ from delensbench.sky.patches import alm_to_patches
 from delensbench.sky.rotations import rotate_alm
 from delensbench.sky.threads import use_threads
 from delensbench.solver import model as data_model
+from delensbench.solver.delensing import as_prediction
 from delensbench.solver.model import Model
 
 SKY, B_LMIN = "val-000", 60
@@ -40,7 +41,7 @@ def test_no_input_holds_the_b_that_is_scored(store, quadratic):
 def test_with_no_correction_the_result_is_qes(store):
     model = Model(store.observation(SKY))
     guess, expected = features.make_features(model, True).guess, qe(model.observation)
-    for field, alm in features.apply_corrections(model, guess, 0 * guess).items():
+    for field, alm in as_prediction(model, guess).items():
         np.testing.assert_array_equal(alm, expected[field])
 
 

@@ -6,22 +6,23 @@ import numpy as np
 import pytest
 from support import amplitude, random_alm, relative_error
 
-from delensbench import InputError, MethodError
+from delensbench import MethodError
 from delensbench.baselines import iterative as iteration
-from delensbench.baselines.delensalot import delensalot_map, delensalot_qe, require_delensalot
-from delensbench.baselines.iterative import Posterior, descend, iterative
+from delensbench.baselines.iterative import descend, iterative
+from delensbench.baselines.posterior import Posterior
 from delensbench.baselines.qe import oracle, qe
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.truth import Truth
 from delensbench.datasets.theory import theory_spectra
-from delensbench.sky.harmonics import correlation, filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
+from delensbench.sky.harmonics import filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.observation import Observation
 from delensbench.sky.simulation import lens_sky, simulate
 from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed
 from delensbench.solver.model import ESTIMATORS, Model
 from delensbench.solver.operator import LensingOperator
+from delensbench.solver.weighting import EvenWeighting
 from delensbench.solver.wiener import WienerSolver
 
 SHRINK, LMAX, NSIDE = 3, 500, 256
@@ -97,13 +98,14 @@ def test_the_quick_template_is_nearly_as_good_as_the_solved_one(truth, observati
 
 def test_without_lensing_the_solver_is_the_plain_wiener_filter(observation):
     model = Model(observation)
-    solution = WienerSolver(model, model.noise).solve(LensingOperator(model, 0 * observation.alm[0]), tolerance=1e-7)
+    lensing = LensingOperator(model, 0 * observation.alm[0])
+    solution = WienerSolver(model, model.noise).solve(lensing, lensing.undo(model.plain_wiener), tolerance=1e-7)
     tt, ee, _, te = model.spectra.unlensed[:, 2 : LMAX + 1]
     signal = np.moveaxis([[tt, te], [te, ee]], -1, 0)
     gain = signal @ np.linalg.inv(signal + np.eye(2) * model.noise[:2, 2:].T[:, None])
     gain = np.pad(np.moveaxis(gain, 0, -1), ((0, 0), (0, 0), (2, 0)))
     for found, row in zip(resize_alm(solution.unlensed, LMAX), gain):
-        expected = filter_alm(model.data[:2], row).sum(axis=0)
+        expected = filter_alm(EvenWeighting(model).data[:2], row).sum(axis=0)
         assert np.max(power_spectrum(found - expected)[10:] / power_spectrum(expected)[10:]) < 1e-4
 
 
@@ -122,57 +124,37 @@ def test_the_operator_is_the_generators_lensing_and_has_its_adjoint(truth, noisy
 
 
 @pytest.mark.parametrize("equal_limits", [True, False])
-def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_limits, monkeypatch):
-    if not equal_limits:  # the gradient is then so weak that the solver's default error is a tenth of it
-        monkeypatch.setattr(iteration, "_SOLVER_TOLERANCE", 1e-8)
+def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_limits):
+    tolerance = 3e-5 if equal_limits else 1e-8  # the gradient is then so weak that the solver's error would be a tenth
     posterior = Posterior(Model(observation) if equal_limits else noisy_polarization)
-    state, lensing = posterior.evaluate(posterior.start, None)
+    state, lensing = posterior.evaluate(posterior.start, None, tolerance)
     gradient = posterior.gradient(state, lensing)
     step = 0.1 * gradient
-    higher, lower = (posterior.evaluate(state.position + sign * step, state)[0].objective for sign in (1, -1))
+    higher, lower = (
+        posterior.evaluate(state.position + sign * step, state, tolerance)[0].objective for sign in (1, -1)
+    )
     assert (higher - lower) / 2 == pytest.approx(inner_product(gradient, step), rel=0.03)
 
 
+def test_the_gradient_at_low_l_needs_no_exact_solution(observation):
+    posterior = Posterior(Model(observation))
+    loose, exact = (
+        resize_alm(posterior.gradient(*posterior.evaluate(posterior.start, None, tolerance)), 5)
+        for tolerance in (1e-2, 1e-6)
+    )
+    assert power_spectrum(loose - exact)[2:].mean() < 0.25  # in units of the posterior's variance
+
+
 def test_a_step_that_makes_things_worse_is_shortened_and_the_step_limit_is_an_error(observation, monkeypatch):
-    monkeypatch.setattr(iteration, "_FIRST_STEP", 2.0)
+    monkeypatch.setattr(iteration, "_FIRST_STEP", 4.0)
     objectives = []
     with pytest.raises(MethodError, match="did not converge in 1 steps"):
-        objectives.extend(state.objective for state in descend(Posterior(Model(observation)), max_steps=1))
+        objectives.extend(state.objective for state, _ in descend(Posterior(Model(observation)), max_steps=1))
     assert objectives[1] < objectives[0]
 
 
 def test_finding_no_better_step_is_an_error(observation, monkeypatch):
     monkeypatch.setattr(iteration, "_MAX_HALVINGS", 0)
-    monkeypatch.setattr(iteration, "_FIRST_STEP", 2.0)
+    monkeypatch.setattr(iteration, "_FIRST_STEP", 4.0)
     with pytest.raises(MethodError, match="no step improves"):
         iterative(observation)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("theirs", "options"), [(delensalot_qe, {}), (delensalot_map, {"iterations": 2})])
-def test_delensalot_finds_the_same_potential(truth, observation, theirs, options):
-    try:
-        require_delensalot()
-    except InputError as error:
-        pytest.skip(str(error))
-    prediction = theirs(observation, **options)
-    ours = qe(observation, "joint" if theirs is delensalot_qe else "polarization")
-    assert correlation(prediction["phi"], ours["phi"])[10:100].mean() > 0.9
-    assert (lensing_left(prediction, truth) < 0.9).all()
-
-
-@pytest.mark.parametrize(
-    ("program", "error", "message"),
-    [
-        ("exit 1", InputError, "not on PyPI.*--set python=PATH"),
-        ("echo gave up", MethodError, r"no result \(exit code 0\):\ngave up"),
-        ('[ "$1" = -c ] || exec sleep 30', MethodError, "did not finish in 0.5 s"),
-    ],
-)
-def test_a_missing_silent_or_stalled_delensalot_is_an_error(truth, tmp_path, program, error, message):
-    interpreter = tmp_path / "python"
-    interpreter.write_text(f"#!/bin/sh\n{program}\n")
-    interpreter.chmod(0o755)
-    small = Observation(random_alm(0, 3, 32), 16, truth.instrument, truth.fiducial)
-    with pytest.raises(error, match=message):
-        delensalot_qe(small, str(interpreter), time_limit=0.5)

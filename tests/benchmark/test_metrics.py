@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import healpy as hp
 import numpy as np
@@ -9,6 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from support import TINY
 
 import delensbench
+from delensbench import Instrument
 from delensbench.benchmark.evaluation import load_truth
 from delensbench.benchmark.image_quality import ssim_and_psnr
 from delensbench.benchmark.metrics import gamma, score_sky
@@ -37,8 +39,42 @@ def test_ssim_and_psnr_match_scikit_image(seed, side, scale, noise):
 @given(st.integers(0, 999))
 def test_no_positive_filter_changes_r_or_a_lens(truth, seed):
     gains = np.exp(3 * np.random.default_rng(seed).normal(size=(3, TINY.lmax + 1)))
-    values = score_sky(dict(zip("TEB", filter_alm(truth.sky.observed_alm, gains))), truth).values
-    assert [values[key] for key in RANKED] == pytest.approx([1, 1, 1], abs=1e-4)
+    plain, filtered = (
+        score_sky(dict(zip("TEB", alm)), truth).values
+        for alm in (truth.sky.observed_alm, filter_alm(truth.sky.observed_alm, gains))
+    )
+    assert [filtered[key] for key in RANKED] == pytest.approx([plain[RANKED[0]], plain[RANKED[1]], 1], abs=1e-4)
+
+
+def best_mix(observed, true):
+    """The least-squares fit of a field to the observed T and E, one ℓ at a time."""
+    ell, m = hp.Alm.getlm(hp.Alm.getlmax(len(true)))
+    fitted = np.zeros(len(true), complex)
+    for degree in range(2, ell.max() + 1):
+        at = ell == degree
+        rows = np.concatenate([observed[:2, at], true[None, at]]) * np.where(m[at], 2**0.5, 1)
+        *inputs, target = np.concatenate([rows.real, rows.imag], axis=1)
+        fitted[at] = np.linalg.lstsq(np.transpose(inputs), target)[0] @ observed[:2, at]
+    return fitted
+
+
+@given(st.integers(0, 999))
+def test_the_best_mix_of_t_and_e_scores_one_and_no_other_less(truth, seed):
+    rng = np.random.default_rng(seed)
+    # With E this noisy, T tells much of it.
+    observed = Instrument(7, 30, 60).observe(truth.sky.lensed_alm, rng)
+    noisy = replace(truth, sky=replace(truth.sky, observed_alm=observed), nside=16)
+    best = np.array([best_mix(observed.astype(complex), true) for true in truth.sky.unlensed_alm[:2]], np.complex64)
+    mixed = best + filter_alm(observed[1::-1], rng.normal(size=(2, TINY.lmax + 1)) * [[0.1], [1e-3]])
+    best, mixed, own = (score_sky(dict(zip("TE", alm)), noisy).values for alm in (best, mixed, observed))
+    assert [best[key] for key in RANKED[:2]] == pytest.approx([1, 1], abs=1e-3)
+    assert min(mixed[key] for key in RANKED[:2]) > 1 and own["residual", "E"] > 1.1
+
+
+def test_a_template_alone_is_scored_as_the_b_that_it_leaves(truth):
+    template = 0.5 * (truth.sky.lensed_alm[2] - truth.sky.unlensed_alm[2])
+    b = filter_alm(truth.sky.observed_alm[2], 1 / hp.gauss_beam(np.radians(7.9 / 60), TINY.lmax)) - template
+    assert score_sky({"template": template}, truth).values == pytest.approx(score_sky({"B": b}, truth).values, rel=1e-4)
 
 
 def test_the_scores_follow_their_definitions(truth):
@@ -53,7 +89,9 @@ def test_the_scores_follow_their_definitions(truth):
         return hp.alm2cl(a, b)[2:] / np.sqrt(hp.alm2cl(a)[2:] * hp.alm2cl(b)[2:])
 
     for i, field in enumerate("TE"):
-        after, before = (modes[2:] @ (hp.alm2cl(t[i])[2:] * (1 - rho(x[i], t[i]) ** 2)) for x in (p, o))
+        after, before = (
+            modes[2:] @ (hp.alm2cl(t[i])[2:] * (1 - rho(x[i], t[i]) ** 2)) for x in (p, {i: best_mix(o, t[i])})
+        )
         assert values["residual", field] == pytest.approx(after / before, rel=1e-4)
         assert values["gamma", field] == pytest.approx(
             np.abs(hp.alm2cl(t[i])[2:] / hp.alm2cl(p[i])[2:] - 1).mean(), rel=1e-4

@@ -21,7 +21,9 @@ def test_the_controls_remove_no_lensing(tiny, wiener, tmp_path):
         delensbench.evaluate(tiny, p) for p in (tmp_path / "identity", tmp_path / "prior-draw", wiener)
     )
     for key in (("residual", "T"), ("residual", "E"), ("a_lens", "B")):
-        assert (identity.mean(*key), filtered.mean(*key)) == pytest.approx((1, 1), abs=1e-4)
+        # R's mix of T and E is fitted to the sky, which at this band limit gains it about 1%.
+        assert 1 - 1e-4 < identity.mean(*key) < (1 + 1e-4 if key[1] == "B" else 1.02)
+        assert filtered.mean(*key) == pytest.approx(identity.mean(*key), abs=1e-4)
         assert draw.mean(*key) > 10
     assert filtered.mean("psnr", "B") > identity.mean("psnr", "B")
     assert draw.mean("gamma", "T") < 0.3 and abs(draw.mean("ssim", "E")) < 0.05
@@ -75,6 +77,9 @@ def test_a_method_sees_only_the_observation(tiny, store, tmp_path):
         "instrument",
         "spectra",
         "rotations",
+        "footprint",
+        "pixels",
+        "foreground_model",
     ]
     assert observation.spectra.unlensed[2].any() and not store.spectra("ood-000").unlensed[2].any()
 
@@ -100,7 +105,7 @@ def test_a_run_resumes_repairs_and_never_mixes_methods(tiny, tmp_path):
         with pytest.raises(StoreError, match="holds predictions of"):
             delensbench.run(method, tiny, tmp_path, **options)
     gain[0] = 1.01
-    with pytest.raises(StoreError, match="it has changed"):
+    with pytest.raises(StoreError, match="before a change to its code"):
         delensbench.run(method, tiny, tmp_path)
     assert scores(tiny, tmp_path) == before
 

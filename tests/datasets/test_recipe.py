@@ -47,10 +47,20 @@ def test_only_physics_and_seed_enter_the_identity():
     assert len({TINY.identity, *(variant(TINY, **change).identity for change in changes)}) == 5
 
 
-@pytest.mark.parametrize("name", ["demo", "lite", "paper"])
-def test_shipped_recipes_keep_their_identity_and_have_fingerprints(name):
+@pytest.mark.parametrize(
+    ("name", "identity"),
+    [
+        ("demo", "725de66f1ca70147"),
+        ("lite", "99ae6e779d3a2d2d"),
+        ("paper", "babb42890fb34074"),
+        ("survey-lite", "4a0daab1fb66fe4f"),
+        ("survey-deep", "6ef0a58f9e65f1cf"),
+    ],
+)
+def test_shipped_recipes_keep_their_identity_and_have_fingerprints(name, identity):
     recipe = load_recipe(name)
-    assert list(shipped_fingerprints(recipe.identity)) == recipe.all_skies()
+    assert recipe.identity == identity
+    assert list(shipped_fingerprints(identity)) == recipe.all_skies()
 
 
 def test_the_splits_follow_the_design():

@@ -27,7 +27,7 @@ def shared_entries(tiny, store, wiener, tmp_path_factory):
         conventions = delensbench.Conventions(columns=",".join(fields))
         return delensbench.submit(tiny, predictions, folder / "card.toml", folder / "entries", conventions)
 
-    oracle = enter("oracle", lambda sky: 0.1)
+    oracle = enter("ceiling", lambda sky: 0.1)
     oracle.write_text(oracle.read_text().replace('"role": "method"', '"role": "oracle"'))
     enter("good", lambda sky: 0.3, extra="seconds_per_sky = 30\ncode = 'https://example.org/code'")
     enter("good too", lambda sky: 0.33 if sky.endswith("0") else 0.28, splits="test")

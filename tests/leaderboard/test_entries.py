@@ -11,6 +11,7 @@ from support import CARD
 import delensbench
 from delensbench import InputError
 from delensbench.benchmark.columns import RANKING
+from delensbench.benchmark.scores import summarize
 from delensbench.leaderboard.checks import load_entries
 from delensbench.leaderboard.entries import Entry, entry_slug, load_card, read_entry, write_entry
 from delensbench.leaderboard.ranking import make_boards
@@ -38,8 +39,10 @@ def test_the_committed_schema_and_entries_are_sound():
 
 
 def test_an_entry_needs_every_test_sky_and_all_ood_skies_or_none(tiny, store, npy_folder, tmp_path):
+    (tmp_path / "card.toml").write_text(CARD.format("mine"))
+
     def submit(**options):
-        return delensbench.submit(tiny, npy_folder, "identity", tmp_path / "entries", **options)
+        return delensbench.submit(tiny, npy_folder, tmp_path / "card.toml", tmp_path / "entries", **options)
 
     assert read_entry(submit()).role == "method"  # a card cannot claim a role
     with pytest.raises(InputError, match="--replace"):
@@ -74,7 +77,21 @@ def test_ranks_ties_and_partial_entries(entries):
     rows = {row.entry.method.name: row for row in board.rows("test")}
     assert [row.label for row in rows.values()] == ["1=", "1=", "3", "4", "5", "6", "–", "control", "oracle"]
     assert rows["only T"].ranks == {RANKING[1]: "1"}
-    assert [row.entry.method.name for row in board.rows("ood")] == ["good", "only T", "wiener", "oracle"]
+    assert [row.entry.method.name for row in board.rows("ood")] == ["good", "only T", "wiener", "ceiling"]
+
+
+@given(st.floats(0.1, 100))
+def test_a_rivals_scatter_cannot_widen_a_tie(shared_entries, spoilt):
+    good = read_entry(next(shared_entries.glob("*--good.json")))
+    # As good on one sky, and worse by any amount on the other: the difference is then one paired error.
+    scores = [
+        score.model_copy(update={"value": score.value + spoilt}) if score.sky == "test-001" else score
+        for score in good.evaluation.scores
+    ]
+    changes = {"scores": scores, "summary": summarize(scores, good.evaluation.shifts)}
+    rival = good.model_copy(update={"evaluation": good.evaluation.model_copy(update=changes)})
+    (board,) = make_boards([rival, good])
+    assert [row.label for row in board.rows("test")] == ["1", "2"]
 
 
 def test_other_datasets_and_evaluator_versions_get_boards_of_their_own(entries):
@@ -109,11 +126,12 @@ def test_a_doctored_entry_is_caught(entries, tmp_path, change, message):
 def test_beating_the_oracle_is_flagged_and_not_ranked(tiny, store, entries, tmp_path):
     for sky in store.skies("test"):
         np.save(tmp_path / f"{sky}.npy", store.alm(sky, "unlensed_alm"))
-    delensbench.submit(tiny, tmp_path, "qe", entries)
+    (tmp_path / "card.toml").write_text(CARD.format("leak"))
+    delensbench.submit(tiny, tmp_path, tmp_path / "card.toml", entries)
     problems = delensbench.check_leaderboard(entries)
     assert len(problems) == 2 and all("better than the oracle's" in problem for problem in problems)
     last = make_boards(load_entries(entries)[0].values())[0].rows("test")[-1]
-    assert (last.entry.method.name, last.label) == ("qe", "flagged")
+    assert (last.entry.method.name, last.label) == ("leak", "flagged")
 
 
 def test_rescoring_confirms_or_refutes_an_entry(tiny, wiener, entries, tmp_path, cli):

@@ -10,7 +10,8 @@ from support import TINY, write_recipe
 
 import delensbench
 from delensbench.leaderboard.checks import load_entries
-from delensbench.leaderboard.entries import entry_slug, load_card, read_entry
+from delensbench.leaderboard.entries import load_card
+from delensbench.leaderboard.ranking import make_boards, newest_board
 from delensbench.settings import read_toml
 
 FOLDER = Path(__file__).parents[2] / "leaderboard"
@@ -25,9 +26,11 @@ def test_the_tables_in_the_docs_are_the_entries():
 @pytest.mark.parametrize("name", ["lite", "paper"])
 def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
     board, recipe = read_toml(FOLDER / f"boards/{name}.toml"), delensbench.load_recipe(name)
+    boards = make_boards(load_entries(FOLDER / "entries")[0].values())
+    committed = newest_board(one for one in boards if one.dataset.identity == recipe.identity)
     for key, plan in board["entries"].items():
         card = load_card(key)
-        entry = read_entry(FOLDER / f"entries/{entry_slug(card.name, name, recipe.identity)}.json")
+        (entry,) = (entry for entry in committed.entries if entry.method.name == card.name)
         assert entry.method.description == card.description
         assert entry.method.training_data.startswith(card.training_data)
         assert "training" in plan or entry.method.training_data == card.training_data
@@ -43,8 +46,8 @@ recipe = '{write_recipe(TINY, tmp_path / "tiny.toml")}'
 splits = "test"
 [entries]
 delensalot-qe = {{ settings = {{ python = "no-such-python" }} }}
-qe = {{}}
-iterative-rescaled = {{ method = "qe", rescale_from = "qe" }}
+iterative = {{}}
+iterative-rescaled = {{ method = "iterative", rescale_from = "iterative" }}
 unetpp = {{ settings = {{ rotations = 1 }}, training = {{ epochs = 1, filters = 1, rotations = 1, fields = ["E"] }} }}
 """)
     script = [sys.executable, FOLDER / "reproduce.py", tmp_path / "board.toml", tmp_path]

@@ -60,7 +60,7 @@ def test_the_site_in_a_browser(site, hostile_names):
         def names(group=""):
             return page.locator(f"tbody{group} .name:visible").all_inner_texts()
 
-        assert names()[2:] == [*hostile_names, "only T", "wiener", "oracle"]
+        assert names()[2:] == [*hostile_names, "only T", "wiener", "ceiling"]
         page.get_by_role("button", name="R_T").focus()
         page.keyboard.press("Enter")
         assert names(".method")[0] == "only T"

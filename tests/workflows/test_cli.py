@@ -18,8 +18,22 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"numpy", "dask", "xarray", "zarr", "healpy", "camb", "matplotlib", "pydantic", "keras"}
 
 
-def test_every_public_name_exists():
-    assert all(getattr(delensbench, name) is not None for name in delensbench.__all__)
+def test_every_public_name_is_documented_and_needs_no_keras():
+    script = "import sys; sys.modules['keras'] = None; import pydoc, delensbench; print(pydoc.render_doc(delensbench))"
+    page = subprocess.check_output([sys.executable, "-c", f"{script}; from delensbench import *"], text=True)
+    page = re.sub(".\x08", "", page)
+    assert all(re.search(rf"\b{name}\b", page) for name in delensbench.__all__)
+    assert {"Sky", "Spectra", "train"} <= set(delensbench.__all__)
+
+
+@pytest.mark.slow
+def test_a_type_checker_sees_the_real_types(tmp_path):
+    lines = ["import delensbench", *(f"reveal_type(delensbench.{name})" for name in delensbench.__all__)]
+    lines += ["sky: delensbench.Sky = delensbench.simulate_sky('lite')", "sky.phi", "delensbench.simulate"]
+    (tmp_path / "user.py").write_text("\n".join(lines))
+    report = subprocess.run([sys.executable, "-m", "mypy", "user.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert 'is "Any"' not in report.stdout and report.stdout.count("Revealed type") == len(delensbench.__all__)
+    assert report.stdout.count("has no attribute") == report.stdout.count("error:") == 2
 
 
 @pytest.mark.parametrize(

@@ -11,25 +11,24 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from delensbench.benchmark.completion import completed
-from delensbench.benchmark.metrics import bin_centres, bin_spectrum
+from delensbench.benchmark.evaluation import load_truth
+from delensbench.benchmark.map_plots import central_patch, draw_footprint, draw_layout, draw_patches
+from delensbench.benchmark.metrics import bin_centres, bin_spectrum, scored_pairs
 from delensbench.benchmark.sources import open_predictions
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
 from delensbench.formats.conventions import Conventions
 from delensbench.redaction import without_credentials
 from delensbench.sky.harmonics import FIELDS, power_spectrum, safe_divide
-from delensbench.sky.healpix import alm_to_maps
 from delensbench.sky.observation import Prediction
 from delensbench.sky.patches import PATCH_COUNT
-from delensbench.sky.rotations import rotate_alm, rotated_patches
 from delensbench.storage.outputs import OutputFile
 
-KINDS = ("spectra", "layout", "patches", "delensed")
+KINDS = ("spectra", "layout", "footprint", "patches", "delensed")
 POWER_LABEL = "ℓ(ℓ+1)Cℓ/2π  [μK²]"
 # Users' names appear in titles and legends, where a $ must not start mathematics.
 STYLE: Any = {"text.parse_math": False, "axes.formatter.use_mathtext": False, "svg.hashsalt": "delensbench"}
 _BINS = 100
-_LAYOUT_WIDTH = 1400  # pixels
 _EXIF_SOFTWARE = 305  # the tag's number
 
 
@@ -46,23 +45,24 @@ def plot(
     out: str | Path,
     predictions: StorePath | Sequence[StorePath] = (),
     sky: str | None = None,
-    patch: int = 100,
+    patch: int | None = None,
     rotation: int = 0,
     conventions: Conventions | None = None,
     overwrite: bool = False,
 ) -> Figure:
     """Draw one sky: by default, the first test sky held. The suffix of `out` sets the format.
 
-    `spectra` and `layout` need only the store; `patches` and `delensed` show predictions. `out` may be an earlier
-    plot of that name; to replace any other file takes `overwrite`.
+    `spectra`, `layout` and `footprint` need only the store; `patches` and `delensed` show predictions. `out` may be
+    an earlier plot of that name; to replace any other file takes `overwrite`.
     """
     if kind not in KINDS:
         raise InputError(f"unknown plot {kind!r}: choose from {', '.join(KINDS)}")
     dataset, out = Store.open(store), Path(out)
     held = dataset.skies(None, sky and [sky])
     sky = next((name for name in held if name.startswith("test")), held[0])
-    if not (0 <= patch < PATCH_COUNT and 0 <= rotation < len(dataset.recipe.rotations)):
+    if not (0 <= (patch or 0) < PATCH_COUNT and 0 <= rotation < len(dataset.recipe.rotations)):
         raise InputError(f"patch must be from 0 to 191, and rotation from 0 to {len(dataset.recipe.rotations) - 1}")
+    patch = central_patch(dataset, rotation) if patch is None else patch
     paths = predictions if isinstance(predictions, list | tuple) else [predictions]
     if bool(paths) != (kind in ("patches", "delensed")) or (kind == "patches" and len(paths) > 1):
         raise InputError("`patches` takes one set of predictions, `delensed` one or more, and the other plots none")
@@ -79,9 +79,11 @@ def plot(
         if kind == "spectra":
             _draw_spectra(figure, dataset, sky)
         elif kind == "layout":
-            _draw_layout(figure, dataset, sky, rotation)
+            draw_layout(figure, dataset, sky, rotation)
+        elif kind == "footprint":
+            draw_footprint(figure, dataset, sky)
         elif kind == "patches":
-            _draw_patches(figure, dataset, sky, found[without_credentials(paths[0])], patch, rotation)
+            draw_patches(figure, dataset, sky, found[without_credentials(paths[0])], patch, rotation)
         else:
             _draw_delensed(figure, dataset, sky, found)
         detail = {"layout": f", rotation {rotation}", "patches": f", rotation {rotation}, patch {patch}"}
@@ -128,22 +130,25 @@ def _spectrum_panels(figure: Figure, ratio_label: str) -> Any:
     return panels
 
 
-def _binned(alm: np.ndarray) -> np.ndarray:
-    values = bin_spectrum(power_spectrum(alm), _BINS)
+def _binned(alm: np.ndarray, area: float = 1.0) -> np.ndarray:
+    values = bin_spectrum(power_spectrum(alm) / area, _BINS)
     return np.where(values > 0, values, np.nan)
 
 
 def _draw_spectra(figure: Figure, dataset: Store, name: str) -> None:
     sky, lmax = dataset.sky(name), dataset.recipe.lmax
     ell, noise = bin_centres(lmax, _BINS), dataset.layout.skies[name].instrument.deconvolved_noise(lmax)
-    theory = dataset.spectra(name)
+    theory, foregrounds = dataset.spectra(name), dataset.layout.skies[name].foregrounds
     panels = _spectrum_panels(figure, "unlensed / lensed")
     for index, (power, ratio) in enumerate(panels):
         unlensed, lensed = _binned(sky.unlensed_alm[index]), _binned(sky.lensed_alm[index])
         power.plot(ell, lensed, label="lensed")
         power.plot(ell, unlensed, label="unlensed")
-        power.plot(ell, _binned(sky.observed_alm[index]), label="observed (with beam and noise)")
+        observed = _binned(sky.observed_alm[index], dataset.footprint.tapered_fraction)
+        power.plot(ell, observed, label="observed (with beam and noise)")
         power.plot(ell, bin_spectrum(noise[index], _BINS), "--", color="0.4", label="noise / beam²")
+        if foregrounds:
+            power.plot(ell, bin_spectrum(foregrounds.spectra(lmax)[index], _BINS), ":", color="C3", label="foregrounds")
         ratio.plot(ell, unlensed / lensed, label="this sky")
         expected = [bin_spectrum(spectra[index, : lmax + 1], _BINS) for spectra in (theory.unlensed, theory.lensed)]
         ratio.plot(ell, np.where(expected[0] > 0, safe_divide(*expected), np.nan), "k:", label="CAMB")
@@ -152,63 +157,27 @@ def _draw_spectra(figure: Figure, dataset: Store, name: str) -> None:
 
 
 def _draw_delensed(figure: Figure, dataset: Store, name: str, predictions: dict[str, Prediction]) -> None:
-    sky, ell = dataset.sky(name), bin_centres(dataset.recipe.lmax, _BINS)
+    truth, ell = load_truth(dataset, name), bin_centres(dataset.recipe.lmax, _BINS)
+    sky, footprint = truth.sky, truth.footprint
+    pairs = {path: scored_pairs(prediction, truth) for path, prediction in predictions.items()}
+
+    def scored_spectrum(alm: np.ndarray) -> np.ndarray:
+        return _binned(footprint.windowed(alm), footprint.window_moment(2))
+
     lines = {}
     for index, (power, ratio) in enumerate(_spectrum_panels(figure, "ratio to unlensed")):
-        true, lensed = _binned(sky.unlensed_alm[index]), _binned(sky.lensed_alm[index])
+        field = FIELDS[index]
+        true, lensed = scored_spectrum(sky.unlensed_alm[index]), scored_spectrum(sky.lensed_alm[index])
         (lines["unlensed"],) = power.plot(ell, true, "k")
         curves = {"lensed": (lensed, "0.6")}
-        for number, (path, prediction) in enumerate(predictions.items()):
-            if FIELDS[index] in prediction:
-                curves[path] = _binned(prediction[FIELDS[index]]), f"C{number}"
+        for number, (path, pair) in enumerate(pairs.items()):
+            if field in pair:
+                # A cut sky's prediction is a template, so show what it would leave of the lensed B.
+                alm = sky.lensed_alm[2] - pair["B"][0] if field == "B" and truth.is_cut else pair[field][0]
+                curves[path] = scored_spectrum(alm), f"C{number}"
         for label, (values, colour) in curves.items():
             (lines[label],) = power.plot(ell, values, color=colour)
             ratio.plot(ell, values / true, color=colour)
         power.set_ylim(bottom=np.nanmin([true, lensed]) / 10)
         ratio.set_ylim((1e-3, 1e3) if index == 2 else (0.7, 1.3))
     figure.legend(lines.values(), [f" {label}" for label in lines], loc="outside lower center", ncols=4)
-
-
-def _draw_layout(figure: Figure, dataset: Store, sky: str, rotation: int) -> None:
-    import healpy
-
-    alm = rotate_alm(dataset.alm(sky, "observed_alm", [0]), dataset.recipe.rotations[rotation])
-    nside = dataset.recipe.nside
-    projection = healpy.projector.MollweideProj(xsize=_LAYOUT_WIDTH)
-
-    def project(values: np.ndarray, nside: int) -> np.ndarray:
-        return np.ma.masked_invalid(projection.projmap(values, lambda *xyz: healpy.vec2pix(nside, *xyz, nest=True)))
-
-    image, numbers = project(alm_to_maps(alm, nside)[0], nside), project(np.arange(float(PATCH_COUNT)), 4)
-    borders = np.ma.filled((np.roll(numbers, 2, 0) != numbers) | (np.roll(numbers, 2, 1) != numbers), False)
-    figure.set_size_inches(12, 7)
-    axes = figure.subplots()
-    limit = 3 * image.std()
-    shown = axes.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=projection.get_extent())
-    axes.imshow(np.ma.masked_equal(borders, 0), cmap="Greys", vmin=0, vmax=1, origin="lower", extent=shown.get_extent())
-    for patch, (x, y) in enumerate(zip(*projection.vec2xy(*healpy.pix2vec(4, np.arange(PATCH_COUNT), nest=True)))):
-        axes.text(x, y, str(patch), ha="center", va="center", size=7, bbox={"color": "w", "alpha": 0.7, "pad": 1})
-    axes.set_axis_off()
-    figure.colorbar(shown, location="bottom", shrink=0.4, label="observed T [μK]")
-
-
-def _draw_patches(figure: Figure, dataset: Store, sky: str, prediction: Prediction, patch: int, rotation: int) -> None:
-    fields = [field for field in FIELDS if field in prediction]
-    figure.set_size_inches(14, 3.1 * len(fields) + 0.4)
-    recipe = dataset.recipe
-    for field, row in zip(fields, figure.subplots(len(fields), 4, squeeze=False)):
-        alm = [dataset.alm(sky, name, [FIELDS.index(field)])[0] for name in ("observed_alm", "unlensed_alm")]
-        _, patches = next(
-            rotated_patches(np.stack([*alm, prediction[field]]), recipe.nside, [recipe.rotations[rotation]])
-        )
-        observed, true, predicted = patches[patch]
-        images = {
-            "input": observed,
-            "truth": true,
-            "prediction": predicted,
-            "prediction − truth": predicted - true,
-        }
-        for axes, (title, image) in zip(row, images.items()):
-            limit = np.abs(true if title == "prediction" and true.any() else image).max() or 1
-            figure.colorbar(axes.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit, origin="lower"), label="μK")
-            axes.set(title=f"{field} {title}", xticks=[], yticks=[])

@@ -97,12 +97,12 @@ def evaluate(
 
 @app.command()
 def plot(
-    kind: Annotated[str, Argument(metavar="KIND", help="spectra, layout, patches or delensed.")],
+    kind: Annotated[str, Argument(metavar="KIND", help="spectra, layout, footprint, patches or delensed.")],
     store: options.StoreArgument,
     out: Annotated[Path, Option(metavar="FILE", help="A .png, .pdf or .svg file.")],
     predictions: Annotated[list[str] | None, Argument(metavar="[PREDICTIONS]...", help="For the last two.")] = None,
     sky: Annotated[str | None, Option(metavar="NAME", help="By default, the first test sky.")] = None,
-    patch: int = 100,
+    patch: Annotated[int | None, Option(help="By default 100, or the middle of a survey.")] = None,
     rotation: int = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that is not an earlier plot.")] = False,
     unit: options.Unit = None,
@@ -110,7 +110,7 @@ def plot(
     polarization: options.Polarization = None,
     columns: options.Columns = None,
 ) -> None:
-    """Draw a sky's spectra, the patch layout, or a prediction's patches or spectra."""
+    """Draw a sky's spectra, the patch layout, a footprint, or a prediction's patches or spectra."""
     conventions = delensbench.Conventions(unit, ordering, polarization, columns, allow_uncorrelated=True)
     delensbench.plot(kind, store, out, predictions or [], sky, patch, rotation, conventions, overwrite)
     print(out)

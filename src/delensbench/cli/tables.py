@@ -53,6 +53,8 @@ def print_store(info: "StoreInfo") -> None:
 def print_evaluation(evaluation: "Evaluation") -> None:
     dataset = evaluation.dataset
     print(f"{dataset.name} ({dataset.identity}): mean ± standard error over skies")
+    if evaluation.from_phi_alone:
+        print("The prediction is φ alone; the reference solver found T, E and the B template from it.")
     groups = list(dict.fromkeys((row.split, row.shift) for row in evaluation.summary))
     splits = [split for split, shift in groups if shift is None]
     columns = (*RANKING, SIGMA_R)
@@ -85,7 +87,8 @@ def print_evaluation(evaluation: "Evaluation") -> None:
 
 def print_board(board: "Board") -> None:
     rows = board.rows("test")
-    title = f"{board.dataset.name} ({board.dataset.identity}), {board.dataset.test_skies} test skies"
+    dataset = board.dataset
+    title = f"{dataset.name} ({dataset.identity}), evaluator {board.evaluator_version}, {dataset.test_skies} test skies"
     ranked = [[row.label, row.entry.method.name, *(format_summary(row.cells[c]) for c in RANKING)] for row in rows]
     print_table(f"{title}: lensing left", ["rank", "method", *(column.label for column in RANKING)], ranked, 2)
     others = [[row.entry.method.name, *format_paper_metrics(row.cells, " ")] for row in rows]

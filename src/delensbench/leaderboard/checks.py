@@ -16,6 +16,7 @@ from delensbench.errors import InputError
 from delensbench.formats.conventions import Conventions
 from delensbench.leaderboard.entries import ENTRIES, Entry, read_entry, write_entry
 from delensbench.leaderboard.ranking import make_boards
+from delensbench.leaderboard.reserved import builtin_behind
 
 # Another machine's rounding moves a score by less than this.
 RESCORE_TOLERANCE = 1e-3
@@ -72,6 +73,9 @@ def _faults(entry: Entry, path: Path) -> Iterator[str]:
         yield f"its evaluator version, {evaluation.evaluator_version}, is newer than this delensbench's"
     if (entry.verification == "sealed") != dataset.sealed:
         yield "an entry is verified as sealed if, and only if, its dataset is sealed"
+    builtin = builtin_behind(entry.method.name)
+    if builtin and evaluation.evaluator_version > 1 and (entry.run and entry.run.method) != builtin[0]:
+        yield f"it has the name of the built-in {builtin[0]}, and does not record a run of that method"
     for known in map(describe_dataset, map(load_recipe, shipped_recipes())):
         if known.identity == dataset.identity and known.model_copy(update={"name": dataset.name}) != dataset:
             yield f"it misdescribes the dataset {known.name}"
@@ -136,7 +140,10 @@ def rescore_entry(
     entry = read_entry(path)
     claimed, dataset = entry.evaluation, Store.open(store)
     if (claimed.dataset.identity, claimed.evaluator_version) != (dataset.identity, EVALUATOR_VERSION):
-        raise InputError(f"{path} is for another dataset than {dataset}'s, or another evaluator version")
+        raise InputError(
+            f"{path} is for dataset {claimed.dataset.identity} and evaluator {claimed.evaluator_version}, and cannot "
+            f"be scored again on {dataset.identity} by evaluator {EVALUATOR_VERSION}; `submit` makes a new entry"
+        )
     found = evaluate(store, predictions, None, list(claimed.checksums), conventions)
     stated, actual = ({(s.sky, s.metric, s.field): s.value for s in one.scores} for one in (claimed, found))
     problems = list(_faults(entry, path))
@@ -145,6 +152,8 @@ def rescore_entry(
         scale = 0 if key[1] == "sigma_r" else RESCORE_TOLERANCE / 10
         if not math.isclose(old, new, rel_tol=RESCORE_TOLERANCE, abs_tol=scale):
             problems.append(f"{key[0]} {key[1]} of {key[2]} is {old:.6g} in the entry and {new:.6g} when scored again")
+    if found.from_phi_alone != claimed.from_phi_alone:
+        problems.append("it does not say rightly whether the reference solver completed it")
     if found.shifts != claimed.shifts:
         problems.append("its ood shifts are not the dataset's")
     if record and not problems and entry.verification != "sealed":

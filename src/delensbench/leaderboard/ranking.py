@@ -149,3 +149,8 @@ def make_boards(entries: Iterable[Entry]) -> list[Board]:
         dataset, version = entry.evaluation.dataset, entry.evaluation.evaluator_version
         boards.setdefault((dataset.identity, version), Board(dataset, version, [])).entries.append(entry)
     return sorted(boards.values(), key=lambda board: (-len(board.entries), board.dataset.name, board.key))
+
+
+def newest_board(boards: Iterable[Board]) -> Board:
+    """Of one dataset's boards, that of the latest evaluator."""
+    return max(boards, key=lambda board: board.evaluator_version)

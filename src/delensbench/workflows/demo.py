@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from delensbench.datasets.generation import generate
-from delensbench.leaderboard.entries import submit
-from delensbench.leaderboard.ranking import Board
+from delensbench.leaderboard.ranking import Board, newest_board
 from delensbench.leaderboard.site import build_leaderboard
+from delensbench.leaderboard.submitting import submit
 from delensbench.workflows.run import run
 
 METHODS = ("identity", "wiener", "prior-draw", "qe")
@@ -20,4 +20,4 @@ def demo(out: str | Path = "delensbench-demo") -> Board:
         predictions = folder / "predictions" / f"{method}.zarr"
         run(method, store, predictions, replace=True)
         submit(store, predictions, method, folder / "entries", replace=True)
-    return build_leaderboard(folder / "entries", folder / "site")[0]
+    return newest_board(build_leaderboard(folder / "entries", folder / "site"))
