@@ -71,5 +71,6 @@ def test_an_entry_hides_the_private_settings_that_predictions_hold(tiny, wiener,
     manifest = json.loads((predictions / "manifest.json").read_text())
     manifest["header"]["method"]["settings"] = {"token": "hunter2", "weights": ["/home/alice/w"], "steps": 3}
     (predictions / "manifest.json").write_text(json.dumps(manifest))
-    entry = json.loads(delensbench.submit(tiny, predictions, "wiener", tmp_path / "entries").read_text())
+    card = delensbench.MethodCard(name="mine", description="A test.", training_data="none")
+    entry = json.loads(delensbench.submit(tiny, predictions, card, tmp_path / "entries").read_text())
     assert entry["method"]["settings"] == {"token": HIDDEN, "weights": "['w']", "steps": 3}

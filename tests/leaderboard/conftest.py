@@ -29,8 +29,9 @@ def shared_entries(tiny, store, wiener, tmp_path_factory):
 
     oracle = enter("ceiling", lambda sky: 0.1)
     oracle.write_text(oracle.read_text().replace('"role": "method"', '"role": "oracle"'))
-    enter("good", lambda sky: 0.3, extra="seconds_per_sky = 30\ncode = 'https://example.org/code'")
-    enter("good too", lambda sky: 0.33 if sky.endswith("0") else 0.28, splits="test")
+    linked = "seconds_per_sky = 30\ncode = 'https://example.org/code'"
+    enter("good", lambda sky: 0.27 if sky.endswith("0") else 0.33, extra=linked)
+    enter("good too", lambda sky: 0.3 if sky.endswith("0") else 0.31, splits="test")
     enter("only T", lambda sky: 0.2, fields="T")
     for index, name in enumerate(HOSTILE):
         enter(

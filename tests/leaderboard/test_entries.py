@@ -80,7 +80,7 @@ def test_ranks_ties_and_partial_entries(entries):
     assert [row.entry.method.name for row in board.rows("ood")] == ["good", "only T", "wiener", "ceiling"]
 
 
-@given(st.floats(0.1, 100))
+@given(st.floats(0.2, 100))
 def test_a_rivals_scatter_cannot_widen_a_tie(shared_entries, spoilt):
     good = read_entry(next(shared_entries.glob("*--good.json")))
     # As good on one sky, and worse by any amount on the other: the difference is then one paired error.

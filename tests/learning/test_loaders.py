@@ -96,3 +96,21 @@ def test_an_epoch_has_each_patch_once_through_each_view(tiny):
     views = [lambda arrays, factor=factor: tuple(factor * values for values in arrays) for factor in (1, -1, 2)]
     plain = np.array(corners(PatchLoader(tiny, "val", rotations=1)))
     assert sorted(corners(PatchLoader(tiny, "val", rotations=1, views=views))) == sorted([*plain, *-plain, *2 * plain])
+
+
+def test_fields_come_in_the_order_asked(tiny):
+    (b_first, _), (t_first, _) = (next(PatchLoader(tiny, fields=fields).epoch(0)) for fields in ("B,T", "T,B"))
+    np.testing.assert_array_equal(b_first, t_first[:, ::-1])
+
+
+def test_a_callers_blocks_are_normalised_on_request_and_may_have_any_channels(tiny):
+    def first(channels, **options):
+        blocks = (np.ones((192, channels, 4, 4), np.float32), np.ones((192, 1, 4, 4), np.float32))
+        return PatchLoader(tiny, fields="E", make_block=lambda *_: blocks, **options)
+
+    assert (next(iter(first(1)))[0] == 1).all()
+    normalised = first(1, normalize=True)
+    np.testing.assert_allclose(next(iter(normalised))[0], 1 / normalised.scales[0][0])
+    with pytest.raises(delensbench.InputError, match="of the loader's fields"):
+        next(iter(first(5, normalize=True)))
+    assert [values.shape for values in next(iter(first(5).to_tensorflow()))] == [(64, 4, 4, 5), (64, 4, 4, 1)]

@@ -10,7 +10,7 @@ from delensbench.formats.conventions import Conventions, microkelvin_per_unit, p
 from delensbench.formats.fields import FIELD_TABLE
 from delensbench.formats.values import clean_column
 from delensbench.log import log
-from delensbench.sky.extension import smoothly_extended
+from delensbench.sky.extension import alm_within, potential_within
 from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
 from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm, safe_divide
 from delensbench.sky.healpix import analyse_ring, map_nside, nested_index, scatter
@@ -64,12 +64,10 @@ class Maps:
             if not self.is_map(name):
                 alm[name] = values if alm_lmax(values) == lmax else resize_alm(values, lmax)
             elif not any(name in pair for pair in _STOKES_PAIRS):
-                alm[name] = analyse_ring(self._used(name)[None], 0, lmax)[0]
-        for (q, u), scalars in _STOKES_PAIRS.items():
-            if q in self.columns:
-                qu = np.stack([self._used(q), self._used(u)])
-                qu[1] *= -1 if self.polarization == "IAU" else 1
-                alm |= dict(zip(scalars, analyse_ring(qu, 2, lmax)))
+                alm[name] = self._analyse([name], lmax)[0]
+        for pair, scalars in _STOKES_PAIRS.items():
+            if pair[0] in self.columns:
+                alm |= dict(zip(scalars, self._analyse(pair, lmax)))
         if "kappa" in alm:
             ell = np.arange(lmax + 1)
             alm["phi"] = filter_alm(alm.pop("kappa"), safe_divide(2.0 * (ell >= 2), ell * (ell + 1)))
@@ -78,17 +76,24 @@ class Maps:
     def at_cells(self, name: str, footprint: Footprint) -> np.ndarray:
         return self.columns[name][footprint.ring_numbers if self.ordering == "RING" else footprint.cells]
 
-    def _used(self, name: str) -> np.ndarray:
-        """A RING map, with zero for what is missing from a footprint or lies outside it."""
-        values, footprint = self.columns[name], self.footprint
+    def _analyse(self, names: Sequence[str], lmax: int) -> np.ndarray:
+        """The alm (1 or 2, lm) of one scalar map, or of Q and U."""
+        footprint, spin = self.footprint, 2 * (len(names) - 1)
+        rows = (
+            self.at_cells(name, footprint) if isinstance(footprint, Footprint) else self._ring(name) for name in names
+        )
+        values = np.stack(list(rows))
+        if spin and self.polarization == "IAU":
+            values[1] *= -1
         if not isinstance(footprint, Footprint):
-            return values if self.ordering == "RING" else scatter(values, nested_index(map_nside(len(values))))
-        inside = self.at_cells(name, footprint)
-        if name == "phi":  # its gradient is the deflection, so it must not end in a step
-            return smoothly_extended(footprint, inside)
-        used = np.zeros_like(values)
-        used[footprint.ring_numbers] = np.nan_to_num(inside)
-        return used
+            return analyse_ring(values, spin, lmax)
+        if names[0] == "phi":
+            return potential_within(footprint, values[0], lmax)[None]
+        return alm_within(footprint, values, spin, lmax)
+
+    def _ring(self, name: str) -> np.ndarray:
+        values = self.columns[name]
+        return values if self.ordering == "RING" else scatter(values, nested_index(map_nside(len(values))))
 
     def report_left_out(self, source: object) -> None:
         """Tell the user what in `source` is not used."""
