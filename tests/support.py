@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from delensbench import Cosmology, Spectra, theory_spectra
 from delensbench.datasets.recipe import Recipe
 from delensbench.sky.harmonics import degrees, filter_alm, inner_product, white_alm
 
@@ -34,8 +35,17 @@ TINY_SURVEY = Recipe(
     grid={"As": [2.1e-9], "r": [0.005], "w": [-1.0]},
     shifts=[{"name": "brighter-dust", "dust_factor": 3}, {"name": "higher-knee", "knee_factor": 1.5}],
 )
+SHRINK = 3
 CARD = 'name = "{}"\ndescription = "A test."\ntraining_data = "none"\n'
 COMMAND = [sys.executable, "-m", "delensbench"]
+
+
+def miniature_spectra():
+    """Every multipole is a third of its real value, and κ is unchanged."""
+    table = theory_spectra(Cosmology(), 2500).as_table()[:, ::SHRINK] * SHRINK**2
+    table[8:] *= np.array([[SHRINK**4], [SHRINK**2], [SHRINK**2]])
+    table[:, :2] = 0
+    return Spectra.from_table(table)
 
 
 def variant(recipe, **changes):

@@ -11,6 +11,7 @@ from delensbench.baselines.iterative import iterative
 from delensbench.baselines.qe import oracle, qe
 from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.truth import Truth
+from delensbench.datasets.skies import describe_sky
 from delensbench.sky.couplings import covariance, invert, multiply
 from delensbench.sky.harmonics import filter_alm
 from delensbench.sky.simulation import simulate
@@ -36,14 +37,17 @@ def require_no_harm(lmax, extra, beam, noise_t, noise_p, seed):
         Observation(sky.observed_alm, 256, instrument, spectra),
         Truth(sky, 16, instrument, spectra, spectra, 0.005),
     )
+    require_no_harm_to(observation, truth)
 
+
+def require_no_harm_to(observation, truth):
     def scores(prediction):
         values = score_sky(prediction, truth).values
         return np.array([values[key] for key in RANKED])
 
     # A filter fitted to another model differs by chance, by about one mode's worth at each ℓ.
-    limit = scores(no_delensing(observation)) * (1 + 0.5 / lmax)
-    for prediction in (qe(observation), iterative(observation), oracle(observation, sky.phi_alm)):
+    limit = scores(no_delensing(observation)) * (1 + 0.5 / (observation.lmax * truth.footprint.window_moment(2)))
+    for prediction in (qe(observation), iterative(observation), oracle(observation, truth.sky.phi_alm)):
         assert (scores(prediction) < limit).all(), (scores(prediction), limit)
 
 
@@ -65,3 +69,30 @@ def test_on_small_recipes(lmax, extra, beam, noise_t, noise_p, seed):
 @example(256, 344, 7, 30, 60, 1)
 def test_where_some_b_enters_the_fit(lmax, extra, beam, noise_t, noise_p, seed):
     require_no_harm(lmax, extra, beam, noise_t, noise_p, seed)
+
+
+@pytest.mark.slow
+@settings(max_examples=12)
+@given(
+    st.sampled_from([16, 32, 64, 128]),
+    st.sampled_from([0.05, 0.3, 0.9]),
+    NOISE,
+    st.sampled_from([0, 0.01, 10]),
+    st.integers(0, 99),
+)
+def test_on_small_surveys(nside, fraction, noise, dust, seed):
+    recipe = delensbench.Recipe(
+        name="any",
+        seed=seed,
+        nside=nside,
+        lmax=2 * nside,
+        lmax_drawn=3 * nside,
+        instrument={"noise_t": noise, "noise_p": noise},
+        survey={"sky_fraction": fraction, "holes": 10, "hole_radius": (30, 90), "dust": dust},
+    )
+    spectra, info = delensbench.theory_spectra(Cosmology(), recipe.lmax_drawn), describe_sky(recipe, "train-000")
+    footprint, instrument = recipe.footprint, info.instrument
+    sky = simulate(spectra, instrument, recipe.lmax, np.random.SeedSequence(seed), footprint, info.foregrounds)
+    cut = {"footprint": footprint, "pixels": sky.pixels, "foreground_model": info.foregrounds}
+    observation = Observation(sky.observed_alm, nside, instrument, spectra, **cut)
+    require_no_harm_to(observation, Truth(sky, nside, instrument, spectra, spectra, 0.005, footprint))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import amplitude, random_alm, relative_error
+from support import SHRINK, amplitude, miniature_spectra, random_alm, relative_error
 
 from delensbench import MethodError
 from delensbench.baselines import iterative as iteration
@@ -14,26 +14,22 @@ from delensbench.baselines.qe import oracle, qe
 from delensbench.baselines.quadratic import estimate_phi
 from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.truth import Truth
-from delensbench.datasets.theory import theory_spectra
 from delensbench.sky.harmonics import filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.instrument import Instrument
 from delensbench.sky.observation import Observation
 from delensbench.sky.simulation import lens_sky, simulate
-from delensbench.sky.spectra import Cosmology, Spectra, draw_unlensed
+from delensbench.sky.spectra import draw_unlensed
 from delensbench.solver.model import ESTIMATORS, Model
 from delensbench.solver.operator import LensingOperator
 from delensbench.solver.weighting import EvenWeighting
 from delensbench.solver.wiener import WienerSolver
 
-SHRINK, LMAX, NSIDE = 3, 500, 256
+LMAX, NSIDE = 500, 256
 
 
 @pytest.fixture(scope="module")
 def truth():
-    table = theory_spectra(Cosmology(), 2500).as_table()[:, ::SHRINK] * SHRINK**2
-    table[8:] *= np.array([[SHRINK**4], [SHRINK**2], [SHRINK**2]])
-    table[:, :2] = 0
-    spectra, instrument = Spectra.from_table(table), Instrument(7.9 * SHRINK, 1.5 * SHRINK, 2.1 * SHRINK)
+    spectra, instrument = miniature_spectra(), Instrument(7.9 * SHRINK, 1.5 * SHRINK, 2.1 * SHRINK)
     return Truth(
         simulate(spectra, instrument, LMAX, np.random.SeedSequence(0)), NSIDE, instrument, spectra, spectra, 0.005
     )

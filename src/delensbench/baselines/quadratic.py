@@ -17,7 +17,7 @@ from delensbench.solver.weighting import EvenWeighting
 from delensbench.solver.wiener import WienerSolver
 
 Sampler = Callable[[np.ndarray, int], np.ndarray]  # of alm and a spin
-_SOLVER_TOLERANCE = 5e-2
+_SOLVER_TOLERANCE = 0.1  # a twentieth of this gains under 0.001 in A_lens
 
 
 def likelihood_gradient(
