@@ -77,6 +77,18 @@ def test_mistakes_are_refused(trained, tiny, tmp_path):
         delensbench.run("unetpp-joint", tiny, tmp_path / "p")
 
 
+def test_a_gpu_that_the_backend_cannot_use_is_named(tmp_path, monkeypatch):
+    from delensbench.baselines.unetpp import backend
+
+    monkeypatch.setattr(backend, "on_gpu", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert backend.unused_gpu_warning() is None
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Some Card (UUID: GPU-1)'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert "(GPU 0: Some Card)" in backend.unused_gpu_warning() and "-cuda]" in backend.unused_gpu_warning()
+
+
 def test_a_config_saved_on_windows_reads_the_same(tmp_path):
     (tmp_path / "c.toml").write_bytes("# Réseau\r\nfilters = 16\r\noptimizer = 'adam'\r\n".encode("utf-8-sig"))
     assert load_config(tmp_path / "c.toml") == Config(filters=16, optimizer="adam")
@@ -91,10 +103,11 @@ def test_a_step_on_two_devices_equals_the_step_on_one(backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
-def test_a_killed_run_resumes_to_the_same_weights(tiny, tmp_path, backend):
+@pytest.mark.parametrize(("backend", "precision"), [("tensorflow", "auto"), ("jax", "auto"), ("jax", "mixed_float16")])
+def test_a_killed_run_resumes_to_the_same_weights(tiny, tmp_path, backend, precision):
     environment = os.environ | {"KERAS_BACKEND": backend, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-    settings = [f"--set={key}={json.dumps(value)}" for key, value in (SMALL | {"fields": ["T"], "epochs": 8}).items()]
+    config = SMALL | {"fields": ["T"], "epochs": 8, "precision": precision}
+    settings = [f"--set={key}={json.dumps(value)}" for key, value in config.items()]
     assert command("train", "unetpp", tiny, tmp_path / "whole", *settings, env=environment).returncode == 0
     arguments = ["train", "unetpp", tiny, tmp_path / "killed", *settings]
     with subprocess.Popen([*COMMAND, *arguments], env=environment) as process:

@@ -37,3 +37,15 @@ one, two = step(devices[:1]), step(devices)
 assert np.abs(one[1]).max() > 1e-3 and two[3].shape == (5, 1, 16, 16)
 for single, double in zip(one, two):
     np.testing.assert_allclose(double, single, rtol=1e-3, atol=1e-5)
+
+# In half precision, with the second device's half of the batch too large for it.
+with backend.data_parallel(devices):
+    model = build_unetpp(filters=2, heads=(1,), precision="mixed_float16")
+    compile_model(model, Config(learning_rate=1e-2, precision="mixed_float16"), 2)
+    model.optimizer.dynamic_scale.assign(64.0)
+    before = model.get_weights()
+    fit_batches(model, iter([(np.concatenate([inputs[:4], 1e5 * inputs[4:]]), targets)]), 1)
+    assert all(map(np.array_equal, model.get_weights(), before)) and model.optimizer.dynamic_scale.numpy() == 32
+    fit_batches(model, iter([(inputs, targets)]), 1)
+    after = model.get_weights()
+    assert all(np.isfinite(weights).all() for weights in after) and not all(map(np.array_equal, after, before))

@@ -157,7 +157,7 @@ def test_a_template_that_is_perfect_inside_scores_under_two_thousandths(survey, 
     ("output", "message"),
     [
         (lambda t, inside: {"template": -b_map(t)}, "wrong sign"),
-        (lambda t, inside: {"template": 1e-3 * b_map(t)}, "its unit is evidently not"),
+        (lambda t, inside: {"template": 1e-6 * b_map(t)}, "its unit is evidently not"),
         (lambda t, inside: {"template": hp.reorder(b_map(t), n2r=True)}, "evidently in RING order"),
         (lambda t, inside: {"template": hp.reorder(b_map(t) * inside, n2r=True)}, "evidently in RING order"),
         (lambda t, inside: {"template": stokes(t) * [[1], [-1]]}, "IAU convention"),

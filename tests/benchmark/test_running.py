@@ -144,3 +144,13 @@ def test_rescaling_an_earlier_run_equals_running_again(tiny, wiener, tmp_path):
             delensbench.run(method, tiny, tmp_path / "refused", rescale_from=earlier)
     with pytest.raises(StoreError, match="choose a new folder"):
         delensbench.run("wiener", tiny, wiener, rescale_from=wiener)
+
+
+def test_a_template_on_the_full_sky_is_scored_and_its_unit_checked(tiny, store, tmp_path):
+    sky = store.sky("test-000")
+    template = 0.5 * (sky.lensed_alm[2] - sky.unlensed_alm[2])
+    delensbench.run(lambda _: {"template": template}, tiny, tmp_path / "p", skies="test-000")
+    assert scores(tiny, tmp_path / "p", skies="test-000")["test-000", "a_lens", "B"] == pytest.approx(0.25, abs=0.03)
+    assert xr.open_zarr(tmp_path / "p", group="test").template_alm.shape == (2, 8385)
+    with pytest.raises(MethodError, match="its unit is evidently not"):
+        delensbench.run(lambda _: {"template": 1e-3 * template}, tiny, tmp_path / "mK", skies="test-000")

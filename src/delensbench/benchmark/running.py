@@ -28,7 +28,7 @@ from delensbench.storage.jobs import Job, Task
 from delensbench.storage.location import Location, locate
 
 SCORED_SPLITS = ("test", "ood")
-_REPEAT_TOLERANCE = 1e-4  # rms, relative: above rounding, below any real change to a method
+_REPEAT_TOLERANCE = 3e-3  # rms, relative. A GPU's TF32 keeps ten bits, and it sums in no fixed order.
 
 
 def scored_skies(store: Store, splits: Names, skies: SkyChoice) -> list[str]:

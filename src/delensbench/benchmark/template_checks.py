@@ -16,6 +16,9 @@ from delensbench.sky.simulation import B_LMIN
 _LMAX = 500
 _SIGNIFICANCE = 8  # σ by which a correlation must beat chance
 _UNIT_FACTOR = 100  # units differ by 1000, and a filter seldom by this much
+# A survey has only the B that a method fits. Where that tells little of φ, a template rightly follows it faintly.
+_FAINTEST_WHERE_FITTED = 1e5
+_LEAST_LENSING = 0.01
 _MOST_DEFLECTION = 2  # in rms, over the fiducial sky's
 
 
@@ -36,7 +39,8 @@ def require_sound_template(maps: Maps, template: np.ndarray, observation: Observ
         other_sigmas, _ = _against_observed(reading.maps.to_alm(observation.lmax)["template"], observation)
         if other_sigmas > max(_SIGNIFICANCE, 2 * sigmas):
             raise InputError(f"going by its template, {reading}")
-    if sigmas > _SIGNIFICANCE and not 1 / _UNIT_FACTOR < gain < _UNIT_FACTOR:
+    faintest = _FAINTEST_WHERE_FITTED if isinstance(observation.footprint, Footprint) else _UNIT_FACTOR
+    if sigmas > _SIGNIFICANCE and not 1 / _UNIT_FACTOR < gain < faintest:
         raise InputError(
             f"its template is {1 / gain:.2g} times the part of the observed B that it follows: its unit is evidently "
             "not the declared one (--unit gives the right one)"
@@ -48,8 +52,11 @@ def _against_observed(template: np.ndarray, observation: Observation) -> tuple[f
     footprint, lmax = observation.footprint, min(_LMAX, observation.lmax)
     template, observed = footprint.tapered(resize_alm(template, lmax)), resize_alm(observation.alm[2], lmax)
     ell, beam = np.arange(lmax + 1), observation.beam[: lmax + 1]
-    modes = (2 * ell + 1) * (ell >= (B_LMIN if isinstance(footprint, Footprint) else 2))
-    weight = modes * safe_divide(1.0, power_spectrum(observed))
+    modes = (2 * ell + 1) * (ell >= B_LMIN if isinstance(footprint, Footprint) else (ell >= 2) & (ell < B_LMIN))
+    # Multipoles where lensing is a small part of the observed B can show nothing.
+    observed_power = power_spectrum(observed)
+    lensing = observation.spectra.lensing_bb[: lmax + 1] * beam**2 * footprint.tapered_fraction
+    weight = modes * safe_divide(lensing > _LEAST_LENSING * observed_power, observed_power)
     cross, own = weight @ (beam * cross_spectrum(template, observed)), weight @ (beam**2 * power_spectrum(template))
     return (float(cross * np.sqrt(footprint.tapered_fraction / own)), float(cross / own)) if own else (0.0, 0.0)
 

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import shutil
+import subprocess
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -51,6 +53,36 @@ def _gpu_name() -> str:
 
     details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
     return details.get("device_name", "GPU")
+
+
+def unused_gpu_warning() -> str | None:
+    """For a machine with an NVIDIA GPU that this backend does not see."""
+    if on_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return None
+    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout
+    if not listed.startswith("GPU"):
+        return None
+    extra = "unet-cuda" if keras.backend.backend() == "tensorflow" else "unet-jax-cuda"
+    return (
+        f"This machine has a GPU ({listed.splitlines()[0].partition(' (')[0]}), but {keras.backend.backend()} cannot "
+        f'use it, so training runs on the CPU. `pip install ".[{extra}]"` brings the CUDA libraries'
+    )
+
+
+class LossScaling(keras.optimizers.LossScaleOptimizer):
+    """Skips a step if any device overflows. On TensorFlow, Keras's own asks only the first, and sums them all."""
+
+    def check_finite(self, grads: list[Any]) -> Any:
+        is_finite = super().check_finite(grads)
+        if keras.backend.backend() != "tensorflow":
+            return is_finite
+        import tensorflow as tf
+
+        # Gathered directly: an all-reduce here may be paired with that of the gradients.
+        def on_every_device(strategy: Any, flags: Any) -> Any:
+            return tf.reduce_all(strategy.experimental_local_results(flags))
+
+        return tf.distribute.get_replica_context().merge_call(on_every_device, args=(is_finite,))
 
 
 def resolve_precision(precision: str) -> str:

@@ -29,7 +29,7 @@ def compile_model(model: Any, config: Config, device_count: int = 1) -> None:
     kind = keras.optimizers.Nadam if config.optimizer == "nadam" else keras.optimizers.Adam
     optimizer = kind(config.learning_rate, weight_decay=config.weight_decay or None)
     if backend.resolve_precision(config.precision) == "mixed_float16":
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        optimizer = backend.LossScaling(optimizer)
     # TensorFlow cannot compile a step that spans devices.
     mirrored = device_count > 1 and keras.backend.backend() == "tensorflow"
     model.compile(optimizer, _loss_of_every_head, jit_compile=backend.resolve_xla(config.xla) and not mirrored)

@@ -26,6 +26,8 @@ _RESUMABLE = {"epochs", "minutes", "validation_minutes", "xla"}
 
 def train_networks(config: Config, dataset: Store, folder: Path) -> TrainingRecord:
     devices = backend.devices()
+    if warning := backend.unused_gpu_warning():
+        log.warning("%s", warning)
     if config.batch_size % len(devices):
         raise InputError(f"batch_size {config.batch_size} does not divide among {len(devices)} devices")
     if dataset.recipe.nside < _MIN_NSIDE or config.rotations > len(dataset.recipe.rotations):
