@@ -41,12 +41,12 @@ def _gap(maps: Maps) -> str | None:
         if missing := np.count_nonzero(np.isnan(values)):
             what = "alm (NaN or absent)" if is_alm else "pixels (NaN, UNSEEN, masked or absent)"
             return f"{name} has {missing:,} missing {what}; {rule}"
-        if not is_alm and (zeros := _zeroed_pixels(values)):
+        if not is_alm and (zeros := zeroed_pixels(values)):
             return f"{name} is exactly zero in {zeros:,} pixels, as if masked; {rule}"
     return None
 
 
-def _zeroed_pixels(values: np.ndarray) -> int:
+def zeroed_pixels(values: np.ndarray) -> int:
     """The count of exact zeros, unless chance or rounding explains them."""
     is_zero = values == 0
     zeros = int(np.count_nonzero(is_zero))

@@ -148,8 +148,11 @@ def scattered_power(signal: np.ndarray, phi_power: np.ndarray, lmax: int) -> np.
     return np.maximum([tt, plus + minus, plus - minus], 0)
 
 
-def spread_by_mask(spectrum: np.ndarray, mask_power: np.ndarray) -> np.ndarray:
-    """The spectrum of a scalar field times a mask, over the mask's mean square (Hivon et al. 2002)."""
+def spread_by_mask(spectrum: np.ndarray, mask_power: np.ndarray, spins: tuple[int, int] = (0, 0)) -> np.ndarray:
+    """The spectrum of a field times a mask, over the mask's mean square (Hivon et al. 2002).
+
+    The spins are (0, 0) for a scalar, (2, 2) for EE + BB, and (2, −2) for EE − BB.
+    """
     wigner = _Wigner(2 * len(spectrum) + len(mask_power))
     mask = wigner.correlation(mask_power, 0, 0) / map_variance(mask_power)
-    return wigner.spectrum(mask * wigner.correlation(spectrum, 0, 0), 0, 0, len(spectrum) - 1)
+    return wigner.spectrum(mask * wigner.correlation(spectrum, *spins), *spins, len(spectrum) - 1)

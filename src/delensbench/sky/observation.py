@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from delensbench.errors import InputError
 from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
-from delensbench.sky.foregrounds import Foregrounds
 from delensbench.sky.harmonics import alm_lmax, filter_alm, safe_divide
 from delensbench.sky.healpix import alm_to_maps, alm_to_tqu
 from delensbench.sky.instrument import Instrument
@@ -15,6 +15,11 @@ from delensbench.sky.rotations import ROTATIONS, Rotation
 from delensbench.sky.spectra import Spectra
 
 Prediction = dict[str, np.ndarray]  # some of T, E, B, template and phi, as complex64 alm at the observation's lmax
+
+
+class ForegroundModel(Protocol):
+    def spectra(self, lmax: int) -> np.ndarray:
+        """TT, EE and BB (3, ℓ) in μK², without the beam."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class Observation:
     rotations: tuple[Rotation, ...] = ROTATIONS
     footprint: Coverage = FULL_SKY
     pixels: np.ndarray | None = None  # T, Q and U at the footprint's cells
-    foreground_model: Foregrounds | None = None  # the fiducial one
+    foreground_model: ForegroundModel | None = None  # the fiducial one, or that fitted to a user's map
 
     @property
     def lmax(self) -> int:
