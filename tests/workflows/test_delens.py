@@ -31,9 +31,9 @@ def test_a_users_map_gives_what_the_benchmark_does(store, tqu, tmp_path, cli):
 def test_a_map_with_some_fields_gets_those_back(tqu, tmp_path, method):
     hp.write_map(tmp_path / "qu.fits", tqu[1:], column_units="uK", dtype=float)
     hp.write_map(tmp_path / "t.fits", tqu[0] + 2.7e6, column_units="uK", dtype=float)
-    for name, fields, original in (("qu", ["E", "B", "phi"], tqu[1:]), ("t", ["T", "phi"], tqu[0])):
+    for name, fields, original in (("qu", ["E", "B", "template", "phi"], tqu[1:]), ("t", ["T", "phi"], tqu[0])):
         found = delensbench.delens(tmp_path / f"{name}.fits", tmp_path / f"{name}-out.fits.gz", 7.9, 1.5, method)
-        assert list(found) == fields
+        assert sorted(found) == sorted(fields)
         assert relative_error(hp.read_map(tmp_path / f"{name}-out.fits.gz", field=None), original) < 0.4
         assert (tmp_path / f"{name}-out_phi.fits.gz").read_bytes().startswith(b"\x1f\x8b")
 
@@ -45,8 +45,8 @@ def test_a_map_with_some_fields_gets_those_back(tqu, tmp_path, method):
         (lambda maps: maps, "K", "evidently in another unit"),
         (lambda maps: hp.reorder(maps, r2n=True), "uK", "evidently in NESTED order"),
         (lambda maps: maps * [[1], [1], [-1]], "uK", "evidently in the IAU"),
-        (lambda maps: np.where(np.arange(49152) < 4686, hp.UNSEEN, maps), "uK", "4,686 missing"),
-        (lambda maps: maps * (np.arange(49152) >= 4686), "uK", "zero in 4,686 pixels, as if masked"),
+        (lambda maps: np.where(np.arange(49152) < 100, maps, hp.UNSEEN), "uK", "only 100 pixels"),
+        (lambda maps: maps * [[0], [1], [1]], "uK", "T is zero or missing everywhere"),
     ],
 )
 def test_a_map_that_cannot_be_used_is_refused(tqu, tmp_path, change, unit, message):

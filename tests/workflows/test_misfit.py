@@ -9,9 +9,8 @@ import pytest
 from astropy.io import fits
 
 import delensbench
-from delensbench import Conventions, InputError
+from delensbench import Conventions, Cosmology, InputError, theory_spectra
 from delensbench.sky.instrument import Instrument
-from delensbench.sky.spectra import Cosmology, theory_spectra
 from delensbench.workflows.band_fit import Model
 from delensbench.workflows.misfit import compare
 
@@ -80,7 +79,7 @@ def test_foregrounds_are_accepted(tmp_path, extras):
 
 def test_a_pixel_window_is_accepted_and_counted_into_the_beam(tmp_path):
     for maps in (sky(window=True), hp.ud_grade(sky(128), 64)):  # the second has aliasing too
-        assert delens(tmp_path, maps) == pytest.approx(38.2, abs=0.1)
+        assert delens(tmp_path, maps) == pytest.approx(39.7, abs=0.1)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from delensbench.cli import data, leaderboard, methods
+from delensbench.cli import data, delens, leaderboard, methods
 from delensbench.errors import DelensbenchError
 from delensbench.log import log
 from delensbench.redaction import without_credentials
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (methods, data, leaderboard):
+for module in (delens, methods, data, leaderboard):
     app.add_typer(module.app)
 
 

@@ -114,27 +114,3 @@ def plot(
     conventions = delensbench.Conventions(unit, ordering, polarization, columns, allow_uncorrelated=True)
     delensbench.plot(kind, store, out, predictions or [], sky, patch, rotation, conventions, overwrite)
     print(out)
-
-
-@app.command()
-def delens(
-    source: Annotated[Path, Argument(metavar="MAP.fits", help="A full-sky HEALPix T/Q/U map.")],
-    out: Annotated[Path, Argument(metavar="OUT.fits")],
-    beam: Annotated[float, Option(metavar="ARCMIN", help="The Gaussian beam's FWHM.")],
-    noise: Annotated[str, Option(metavar="T[,P]", help="White noise in μK·arcmin. P defaults to √2·T.")],
-    method: Annotated[str, Option(metavar="NAME", help="As for `run`.")] = "qe",
-    phi: Annotated[Path | None, Option(metavar="FILE", help="Where φ goes; by default OUT_phi.fits.")] = None,
-    lmax: Annotated[int | None, Option(help="By default 2·nside, up to 3000.")] = None,
-    unit: options.Unit = None,
-    ordering: options.Ordering = None,
-    polarization: options.Polarization = None,
-    columns: options.Columns = None,
-    settings: options.SettingPairs = None,
-    rescale: options.Rescale = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the outputs if they exist.")] = False,
-) -> None:
-    """Delens your own map."""
-    levels = options.parse_noise(noise)
-    conventions = delensbench.Conventions(unit, ordering, polarization, columns)
-    chosen = options.parse_settings(settings)
-    delensbench.delens(source, out, beam, levels, method, phi, lmax, conventions, chosen, rescale, overwrite)

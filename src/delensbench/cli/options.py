@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -70,6 +71,21 @@ def parse_noise(text: str) -> list[float]:
             one, two = text.strip().replace(",", "."), ",".join(map(str, levels))
             raise InputError(f"--noise {text} could be two levels or a decimal comma; write {two} or {one}")
     return levels
+
+
+def parse_numbers(text: str | None, option: str) -> list[float] | None:
+    """The numbers of an option such as --knee 1200,200. None if it was not given."""
+    try:
+        return None if text is None else [float(number) for number in text.split(",")]
+    except ValueError:
+        raise InputError(f"{option} takes numbers with commas between, not {text!r}") from None
+
+
+def names_file(text: str) -> bool:
+    """Whether an option that takes numbers or a file was given a file. A mistyped number, such as 7.9', is not one."""
+    if re.fullmatch(r"[\d\s.,eE+-]*", text):
+        return False
+    return not re.match(r"[-+.]?\d", text) or Path(text).exists()
 
 
 def fail_on(problems: list[str]) -> None:

@@ -14,6 +14,8 @@ _COLUMN_NAMES = {
     "U": "U_POLARISATION",
     "E": "E_MODE",
     "B": "B_MODE",
+    "template_Q": "Q_TEMPLATE",
+    "template_U": "U_TEMPLATE",
 }
 
 
@@ -24,6 +26,9 @@ def write_fits(path: Path, maps: dict[str, np.ndarray], ordering: str, cards: di
     values = list(maps.values())
     if ordering == "RING":
         values = [scatter(row, nested_index(healpy.npix2nside(len(row)))) for row in values]
+    header = []
+    for key, value in ({"POLCCONV": "COSMO"} | cards).items():
+        header.append((key, *value) if isinstance(value, tuple) else (key, value))  # a tuple has a comment too
     with Folder(path.parent).replacing(path.name, path.suffix) as partial_file:
         healpy.write_map(
             partial_file,
@@ -32,6 +37,6 @@ def write_fits(path: Path, maps: dict[str, np.ndarray], ordering: str, cards: di
             dtype=np.float32,
             column_names=[_COLUMN_NAMES.get(name, name.upper()) for name in maps],
             column_units=["rad2" if name == "phi" else "uK_CMB" for name in maps],
-            extra_header=list(({"POLCCONV": "COSMO"} | cards).items()),
+            extra_header=header,
             overwrite=True,
         )

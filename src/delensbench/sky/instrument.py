@@ -1,6 +1,6 @@
 """A beam and noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -57,3 +57,22 @@ class GroundInstrument(Instrument):
         polarization = (self.knee_p / ell) ** self.slope_p
         excess = np.stack([(self.knee_t / ell) ** self.slope_t, polarization, polarization])
         return self.white_noise(lmax) * (1 + excess)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TabulatedInstrument(Instrument):
+    """Any beam and noise spectra. `beam_fwhm`, `noise_t` and `noise_p` only describe them roughly."""
+
+    beam_table: tuple[float, ...] = field(repr=False)  # b_ℓ from ℓ = 0
+    noise_table: tuple[tuple[float, ...], ...] = field(repr=False)  # N_ℓ of T, E and B from ℓ = 0, in μK²
+
+    def beam(self, lmax: int) -> np.ndarray:
+        return np.array(self.beam_table)[np.arange(lmax + 1)]
+
+    def noise(self, lmax: int) -> np.ndarray:
+        return np.array(self.noise_table)[:, np.arange(lmax + 1)]
+
+
+def gaussian_fwhm(beam: np.ndarray, ell: int) -> float:
+    """In arcmin, of the Gaussian beam that has this b_ℓ at one ℓ."""
+    return float(np.sqrt(abs(np.log(max(beam[ell], 1e-300))) * 16 * np.log(2) / (ell * (ell + 1))) / ARCMIN)

@@ -13,8 +13,9 @@ from scipy.optimize import least_squares
 
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.instrument import ARCMIN
+from delensbench.sky.simulation import B_LMIN
+from delensbench.workflows.bands import Bands, make_bands
 
-_MAX_BANDS = 14
 _PIVOT = 80
 # The width of each parameter's Gaussian prior. All but the shift and the beam's are logarithms of power.
 _COSMOLOGY = {"amplitude": 0.15, "tilt": 0.05, "shift": 0.02, "polarization": 0.08}
@@ -23,7 +24,11 @@ _SKY_PRIORS = _COSMOLOGY | {"lensing": 0.1, "lensing_fall": 0.03}
 _SIMULATION_PRIORS = _COSMOLOGY | {"lensing": 2.0, "lensing_fall": 2.0}
 _STATED_INSTRUMENT = {"beam": 0.06, "smoothing": 1e-3, "noise_t": 0.12, "noise_p": 0.12}
 _FREE_INSTRUMENT = {"beam": 2.0, "smoothing": 10.0, "noise_t": 4.0, "noise_p": 4.0}
+# Multipoles that are not tested may be filtered out, or be swamped; a taper brings some of their power in.
+# A survey may also have taken out the sky's B at low ℓ.
+_FILTERING = {"untested_t": 3.0, "untested_p": 3.0, "low_b": 3.0}
 _LIMITS = {"beam": (-1, 40), "smoothing": (-0.02, 40), "shift": (-0.1, 0.1), "lensing_fall": (-0.1, 40)}
+_LIMITS |= {"low_b": (-20, 0.1)}
 _DIFFUSE_SLOPE, _SLOPE_WIDTH = -2.5, 0.4  # of the C_ℓ of dust and synchrotron
 # The most C_ℓ in μK² that foregrounds may have: diffuse ones at the pivot, and point sources.
 # Polarized sources at their limit act as 24 μK·arcmin of noise, and more than that should be stated as noise.
@@ -36,6 +41,8 @@ _REIONIZATION_SCATTER, _REIONIZATION_LMAX = 0.3, 20
 _TENSOR_SCATTER, _TENSOR_LMAX = 0.12, 120  # r is not known
 _DIFFUSE_SCATTER, _SOURCE_SCATTER = 0.3, 0.03
 _ALIAS_SCATTER = 0.25
+_LEAK_SCATTER = 0.2  # of the power that a taper moves; it comes from few places
+_EVIDENT = 3  # σ in some band, for a field's added power to be more than a fluctuation
 _FAINTEST_NOISE = (0.01 * ARCMIN) ** 2  # a stated noise of zero cannot be scaled
 
 
@@ -46,7 +53,7 @@ class Model:
     cmb: np.ndarray  # lensed TT, EE and BB in μK², (3, ℓ)
     beam: np.ndarray  # b_ℓ, (ℓ,)
     noise: np.ndarray  # N_ℓ of T, E and B in μK², (3, ℓ)
-    sky_fraction: float = 1.0  # which sets the cosmic variance
+    bands: Bands | None = None  # by default, those of a full sky of even depth
     window: np.ndarray | float = 1.0  # the pixel window (ℓ,), if the pixels are averages
 
 
@@ -55,7 +62,7 @@ class BandFit:
     """Arrays are (field, band), of mean C_ℓ in μK² unless they say otherwise."""
 
     fields: list[str]
-    edges: np.ndarray  # the first ℓ of each band, and one past the last
+    edges: np.ndarray  # the first ℓ of each band, and one past the last: (field, band + 1)
     measured: np.ndarray
     stated: np.ndarray  # the model as given, with no foregrounds
     fitted: np.ndarray
@@ -64,7 +71,8 @@ class BandFit:
     chi_squared: float  # of the pulls and the priors
     cost: float  # −2 ln(posterior), which also counts the scatter that foregrounds bring
     beam: np.ndarray  # the fitted b_ℓ, (ℓ,)
-    noise: np.ndarray  # the fitted N_ℓ at the highest ℓ, (field,)
+    noise: np.ndarray  # the fitted N_ℓ at the highest ℓ tested, (field,)
+    added: np.ndarray  # evident foregrounds and aliasing in T, E and B, without the beam, (3, ℓ)
 
 
 def fit_bands(measured: Mapping[str, np.ndarray], model: Model, free_instrument: bool = False) -> BandFit:
@@ -83,7 +91,7 @@ def fit_bands(measured: Mapping[str, np.ndarray], model: Model, free_instrument:
     -------
     The best fit.
     """
-    instrument_priors = _FREE_INSTRUMENT if free_instrument else _STATED_INSTRUMENT
+    instrument_priors = _FILTERING | (_FREE_INSTRUMENT if free_instrument else _STATED_INSTRUMENT)
     real_sky = _Problem(measured, model, _SKY_PRIORS | instrument_priors, is_real=True)
     simulation = _Problem(measured, model, _SIMULATION_PRIORS | instrument_priors, is_real=False)
     # There are several minima: with foregrounds or without, and near the stated beam or far from it.
@@ -108,10 +116,8 @@ class _Problem:
         self.fields = [name for name in FIELDS if name in measured]
         rows = [FIELDS.index(name) for name in self.fields]
         lmax = len(measured[self.fields[0]]) - 1
-        # The lowest multipoles have few modes, and the most foregrounds and filtering.
-        lmin = min(30, lmax // 4)
-        count = int(np.clip(np.sqrt(lmax) / 1.5, 3, _MAX_BANDS))
-        self.edges = np.rint(np.linspace(lmin**0.5, (lmax + 1) ** 0.5, count + 1) ** 2).astype(int)
+        self.bands = model.bands or make_bands(self.fields, lmax)
+        self.edges, first = self.bands.edges, self.bands.edges[:, :-1]
         self.ell = np.maximum(np.arange(lmax + 1.0), 1)
 
         self.cmb = model.cmb[rows, : lmax + 1]
@@ -120,18 +126,22 @@ class _Problem:
         self.window_squared = (model.window * np.ones_like(model.beam))[: lmax + 1] ** 2
         # Aliasing grows as the window falls. It is at most the power near the pixel scale; E's goes into B too.
         near_pixel_scale = (model.cmb[:, : lmax + 1] * np.exp(self.log_beam))[:, lmax // 2 :].mean(axis=1)
-        self.most_aliased = np.outer(near_pixel_scale[np.minimum(rows, 1)], self.bin(1 - self.window_squared))
+        self.most_aliased = np.outer(near_pixel_scale[np.minimum(rows, 1)], 1 - self.window_squared)
         self.noise = np.maximum(model.noise[rows, : lmax + 1], _FAINTEST_NOISE)
-        self.stated = self.bin(self.cmb * np.exp(self.log_beam) * self.window_squared + self.noise)
-        self.measured = np.maximum(self.bin(np.stack([measured[name] for name in self.fields])), 1e-100)
+        sky = self.cmb * np.exp(self.log_beam) * self.window_squared
+        self.stated = self.bands.of_sky(sky) + self.bands.of_noise(self.noise)
+        self.leaked = np.abs(self.bands.of_sky(sky) - self.bands.mean(sky))
+        self.measured = np.maximum(self.bands.mean(np.stack([measured[name] for name in self.fields])), 1e-100)
+        self.is_t = np.array(self.fields)[:, None] == "T"
+        is_b = np.array(self.fields)[:, None] == "B"
+        self.is_low_b = is_b & (self.ell < B_LMIN)
+        self.is_untested = (self.ell < self.edges[:, :1]) | (self.ell >= self.edges[:, -1:])
 
-        self.cosmic_variance = 2 / (np.diff(self.edges**2) * model.sky_fraction)
         by_field = _CMB_SCATTER if is_real else _SIMULATION_SCATTER
         scatter = np.array([[by_field[name]] for name in self.fields])
-        scatter = np.where(self.edges[:-1] < _REIONIZATION_LMAX, _REIONIZATION_SCATTER, scatter)
-        is_tensor_band = np.outer(np.array(self.fields) == "B", self.edges[:-1] < _TENSOR_LMAX)
-        scatter = np.where(is_tensor_band, np.maximum(scatter, _TENSOR_SCATTER), scatter)
-        self.clean_variance = self.cosmic_variance + scatter**2
+        scatter = np.where(first < _REIONIZATION_LMAX, _REIONIZATION_SCATTER, scatter)
+        scatter = np.where(is_b & (first < _TENSOR_LMAX), np.maximum(scatter, _TENSOR_SCATTER), scatter)
+        self.clean_variance = self.bands.cosmic_variance + scatter**2
 
         limits = _LIMITS if is_real else _LIMITS | {"lensing": (-20, 0.1)}
         lowest = [limits.get(name, (-20, 40))[0] for name in priors]
@@ -142,16 +152,12 @@ class _Problem:
         self.bounds = np.array([lowest, highest], float)
         self.steps = np.minimum([*priors.values(), *[1] * (len(lowest) - len(priors))], 1)  # for the solver
 
-    def bin(self, spectra: np.ndarray) -> np.ndarray:
-        """The mean over each band's modes."""
-        return np.add.reduceat(spectra * (2 * self.ell + 1), self.edges[:-1], axis=-1) / np.diff(self.edges**2)
-
     def start(self, foreground_share: float, beam: float) -> np.ndarray:
         # Away from the bounds, where the solver stalls.
-        named = {"beam": beam} | ({} if self.is_real else {"lensing": -0.5, "lensing_fall": 0.3})
+        named = {"beam": beam, "low_b": -0.1} | ({} if self.is_real else {"lensing": -0.5, "lensing_fall": 0.3})
         values = [named.get(name, 0.0) for name in self.priors]
-        diffuse_shape = self.bin((self.ell / _PIVOT) ** _DIFFUSE_SLOPE)
-        for measured in self.measured:
+        shapes = self.bands.mean(np.tile((self.ell / _PIVOT) ** _DIFFUSE_SLOPE, (len(self.fields), 1)))
+        for measured, diffuse_shape in zip(self.measured, shapes):
             diffuse, sources = foreground_share * measured[0] / diffuse_shape[0], foreground_share * measured[-1]
             values += [np.log(diffuse), _DIFFUSE_SLOPE, np.log(sources), -4]
         return np.clip(values, self.bounds[0], self.bounds[1] - 0.05)
@@ -163,10 +169,15 @@ class _Problem:
             [named["noise_t" if name == "T" else "noise_p"] for name in self.fields]
         )
 
+    def _added(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The spectra (field, ℓ) of diffuse emission and of sources, without the beam, and of aliasing."""
+        log_diffuse, slope, log_sources, log_aliased = parameters[len(self.priors) :].reshape(-1, 4).T[:, :, None]
+        diffuse = np.exp(log_diffuse + slope * np.log(self.ell / _PIVOT))
+        return diffuse * self.is_real, np.exp(log_sources) * self.is_real, np.exp(log_aliased) * self.most_aliased
+
     def _bands(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The total, its foregrounds, and the variance that they and aliasing add to its logarithm."""
+        """The total, its foregrounds, and the variance that they, aliasing and leaks add to its logarithm."""
         named = dict(zip(self.priors, parameters))
-        log_diffuse, slope, log_sources, log_aliased = parameters[len(named) :].reshape(-1, 4).T[:, :, None]
         beam_squared, noise_factors = self._instrument(named)
         cmb = np.maximum(self.cmb + named["shift"] * self.cmb_slope, 0)
         cmb *= np.exp(named["amplitude"]) * (self.ell / 500) ** named["tilt"]
@@ -175,13 +186,15 @@ class _Problem:
                 spectrum *= np.exp(named["polarization"])
             if name == "B":
                 spectrum *= np.exp(named["lensing"] - named["lensing_fall"] * (self.ell / self.ell[-1]) ** 2)
-        foreground_beam = beam_squared * self.is_real
-        diffuse = self.bin(np.exp(log_diffuse) * (self.ell / _PIVOT) ** slope * foreground_beam)
-        sources = np.exp(log_sources) * self.bin(foreground_beam)
-        aliased = np.exp(log_aliased) * self.most_aliased
-        total = self.bin(cmb * beam_squared + noise_factors[:, None] * self.noise) + diffuse + sources + aliased
+        untested = np.exp(np.where(self.is_t, named["untested_t"], named["untested_p"]))
+        kept = np.where(self.is_untested, untested, 1)
+        response = beam_squared * kept * np.where(self.is_low_b, np.exp(named["low_b"]), 1)
+        diffuse, sources, aliased = self._added(parameters)
+        parts = np.array([cmb * response, diffuse * response, sources * response, aliased])
+        cmb, diffuse, sources, aliased = self.bands.of_sky(parts)
+        total = cmb + diffuse + sources + aliased + self.bands.of_noise(noise_factors[:, None] * self.noise * kept)
         scatter = (_DIFFUSE_SCATTER * diffuse) ** 2 + (_SOURCE_SCATTER * sources) ** 2 + (_ALIAS_SCATTER * aliased) ** 2
-        return total, diffuse + sources, scatter / total**2
+        return total, diffuse + sources, (scatter + (_LEAK_SCATTER * self.leaked) ** 2) / total**2
 
     def _terms(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The pulls of the bands and of the priors, and the Gaussian likelihood's √ln(variance)."""
@@ -211,5 +224,15 @@ class _Problem:
             chi_squared=chi_squared,
             cost=chi_squared + float(np.sum(widths**2)),
             beam=np.sqrt(beam_squared),
-            noise=noise_factors * self.noise[:, -1],
+            noise=noise_factors * self.noise[np.arange(len(self.fields)), self.edges[:, -1] - 1],
+            added=self._evidently_added(parameters, total, beam_squared),
         )
+
+    def _evidently_added(self, parameters: np.ndarray, total: np.ndarray, beam_squared: np.ndarray) -> np.ndarray:
+        diffuse, sources, aliased = self._added(parameters)
+        spectra = diffuse + sources + aliased / np.maximum(beam_squared, 1e-30)
+        error = np.sqrt(self.clean_variance * total**2 + (_LEAK_SCATTER * self.leaked) ** 2)
+        is_evident = np.any(self.bands.mean(spectra * beam_squared) > _EVIDENT * error, axis=1)
+        added = np.zeros((3, len(self.ell)))
+        added[[FIELDS.index(name) for name in self.fields], 2:] = spectra[:, 2:] * is_evident[:, None]
+        return added
