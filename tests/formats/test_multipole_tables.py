@@ -41,10 +41,17 @@ def test_noise_has_one_two_or_three_spectra(tmp_path, columns, expected):
     assert read_noise(tmp_path / "noise.txt")[:, 2:] == pytest.approx(1e-7 * np.outer(expected, BEAM[2:]), abs=0)
 
 
+def test_a_lone_spectrum_named_for_polarization_is_not_doubled(tmp_path):
+    np.savetxt(tmp_path / "noise.txt", np.c_[ELL, 4e-7 + 0 * ELL], header="ell N_EE")
+    assert read_noise(tmp_path / "noise.txt")[:, 50].tolist() == [2e-7, 4e-7, 4e-7]
+
+
 @pytest.mark.parametrize(
     ("read", "text", "message"),
     [
         (read_beam, "", "has 0 rows"),
+        (read_noise, "n/a,2.0024e-07\n3,2.0048e-07", "line 1 is not numbers"),
+        (read_noise, "ell,TT,EE\n" + "".join(f"{ell},2e-7,\n" for ell in range(5)), "only 2 columns"),
         (read_beam, "0 1,0\n1 0,9\n2 0,8\n3 0,7", "line 1 is not numbers with a decimal point"),
         (read_beam, "1,0\n0,99\n0,97\n0,92", "decimal point"),
         (read_beam, "100\n99.9\n99.8\n99.7", "about 1 at its greatest, not 100"),

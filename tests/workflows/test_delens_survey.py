@@ -133,7 +133,8 @@ def test_uneven_hits_on_a_full_sky_a_noise_file_and_cuts(tmp_path):
 
 def test_the_fitted_foregrounds_reach_the_method(tmp_path):
     found = given_to_method(write(tmp_path / "m.fits", cut(sky(foregrounds=1))), pixel_window=False).foregrounds
-    assert found[2, 40:110] == pytest.approx(dust()[2, 40:110], rel=0.3) and not found[0].any()
+    # Lower down, what the edge leaks from the dust's few largest modes is as strong as the dust itself.
+    assert found[2, 90:] == pytest.approx(dust()[2, 90:], rel=0.3) and not found[0].any()
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ _MIN_ROWS = 4
 _LATEST_START = 100  # below a table's first ℓ, its first value is used
 _BEAM_PEAK = 0.5, 1.1
 _SAME_BEAM = 0.02
+_NUMBER = re.compile(r"[-+−]?\.?\d|nan$|inf$", re.IGNORECASE)
+_LAST_VALUE = re.compile(r"\d\.\d{3,}([eE][-+]?\d+)?")  # ends a damaged first row, and seldom a title
 _FIELD_NAME = re.compile(r"(?:[NBCW]_?(?:L|ELL)?_?)??(T|E|B|P)\1?")
 
 
@@ -33,7 +35,7 @@ def read_beam(path: Path) -> np.ndarray:
     b_ℓ (ℓ,) from ℓ = 0 to the file's last.
     """
     try:
-        beams = _read_table(path)
+        _, beams = _read_table(path)
         peak = np.abs(beams[:3]).max(axis=1)
         if not np.all((_BEAM_PEAK[0] < peak) & (peak < _BEAM_PEAK[1])):
             found = " and ".join(f"{value:.4g}" for value in peak)
@@ -53,25 +55,27 @@ def read_noise(path: Path) -> np.ndarray:
     ----------
     path
         Text or FITS. After ℓ come N_ℓ of T, E and B; of T and polarization; or of T alone, and then polarization
-        has twice as much. Without ℓ, rows start at ℓ = 0.
+        has twice as much. A lone column named EE or BB is polarization's. Without ℓ, rows start at ℓ = 0.
 
     Returns
     -------
     N_ℓ of T, E and B (3, ℓ), from ℓ = 0 to the file's last.
     """
     try:
-        spectra = _read_table(path)
+        fields, spectra = _read_table(path)
         if len(spectra) > 3:
             raise InputError(f"it has {len(spectra)} spectra; give only those of T, E and B, with ℓ before them")
         if spectra.min() < 0:
             raise InputError(f"N_ℓ is negative at ℓ = {np.argmax(spectra.min(axis=0) < 0)}")
     except InputError as error:
         raise InputError(f"the noise file {path}: {error}") from None
-    return spectra * [[1], [2], [2]] if len(spectra) == 1 else spectra[[0, 1, -1]]
+    if len(spectra) > 1:
+        return spectra[[0, 1, -1]]
+    return spectra * [[1], [2], [2]] / (2 if fields in ("E", "B", "P") else 1)
 
 
-def _read_table(path: Path) -> np.ndarray:
-    """Each column but ℓ, at every ℓ from 0: (column, ℓ)."""
+def _read_table(path: Path) -> tuple[str, np.ndarray]:
+    """The fields that its header names, such as "TE", and each column but ℓ at every ℓ from 0: (column, ℓ)."""
     content = read_limited(path, _MAX_BYTES)
     names, columns = _from_fits(content) if content.startswith(b"SIMPLE") else _from_text(content)
     if columns.shape[1] < _MIN_ROWS:
@@ -83,11 +87,13 @@ def _read_table(path: Path) -> np.ndarray:
     has_decimal_comma = len(columns) == 2 and not is_ell[0] and np.array_equal(columns[0], np.rint(columns[0]))
     if is_ell[1:].any() or is_ell.all() or has_decimal_comma:
         raise InputError("it must have ℓ in its first column or in none, then values with a decimal point")
-    fields = [match[1] for name in names[int(is_ell[0]) :] if (match := _FIELD_NAME.fullmatch(name.upper()))]
-    if len(fields) > 1 and "".join(fields[:3]) not in ("TP", "TE", "TEB"):
+    fields = "".join(match[1] for name in names if (match := _FIELD_NAME.fullmatch(name.upper())))
+    if len(fields) > np.count_nonzero(~is_ell):
+        raise InputError(f"its header names {', '.join(names)}, but it has only {len(columns)} columns of numbers")
+    if len(fields) > 1 and fields[:3] not in ("TP", "TE", "TEB"):
         raise InputError(f"its columns are {', '.join(names)}, and must be in the order T, E, B")
     if not is_ell[0]:
-        return columns
+        return fields, columns
 
     ell, *values = columns[:, np.argsort(columns[0])]
     if (repeated := ell[1:][np.diff(ell) == 0]).size:
@@ -96,7 +102,7 @@ def _read_table(path: Path) -> np.ndarray:
         raise InputError(
             f"its ℓ runs from {ell[0]:g} to {ell[-1]:g}; it must start by {_LATEST_START} and end by {_MAX_ELL}"
         )
-    return np.array([np.interp(np.arange(int(ell[-1]) + 1), ell, column) for column in values])
+    return fields, np.array([np.interp(np.arange(int(ell[-1]) + 1), ell, column) for column in values])
 
 
 def _from_text(content: bytes) -> tuple[list[str], np.ndarray]:
@@ -107,7 +113,8 @@ def _from_text(content: bytes) -> tuple[list[str], np.ndarray]:
         raise InputError("it is neither UTF-8 text nor plain FITS")
     for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
         cells = _cells(line.partition("#")[0])
-        if not cells or not (rows or re.match(r"[-+−]?\.?\d|nan$|inf$", cells[0], re.IGNORECASE)):
+        is_header = not rows and cells and not _NUMBER.match(cells[0]) and not _LAST_VALUE.fullmatch(cells[-1])
+        if is_header or not cells:
             names = names if rows else _cells(line.lstrip("# ")) or names
             continue
         try:

@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from delensbench.benchmark.plots import POWER_LABEL, STYLE, log_axis
 from delensbench.sky.footprint import Footprint
@@ -69,7 +70,7 @@ def _draw_maps(panels: list[Axes], observation: Observation, prediction: Predict
         colours, lowest, highest = ("viridis", 0, 1) if image is hits else ("RdBu_r", -limit, limit)
         axes.imshow(np.ma.masked_where(~is_sky, is_sky), cmap="Greys", vmin=0, vmax=6, origin="lower")
         drawn = axes.imshow(visible, cmap=colours, vmin=lowest, vmax=highest, origin="lower")
-        axes.figure.colorbar(drawn, ax=axes, location="bottom", shrink=0.8)
+        axes.figure.colorbar(drawn, ax=axes, location="bottom", shrink=0.8, ticks=MaxNLocator(4))
         axes.set_title(label)
 
 
@@ -111,7 +112,8 @@ def _draw_spectrum(axes: Axes, fit: BandFit, row: int) -> None:
     axes.plot(ell, scale * fit.fitted[row], "C1", label="fitted, with foregrounds")
     log_axis(axes.yaxis)
     low, high = axes.get_ylim()
-    axes.set_ylim(min(low, high / 12), high)  # so that a power of ten is labelled
+    if high < 100 * low:  # too few powers of ten to read the scale by
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
     axes.set(xlabel="ℓ", title=f"{fit.fields[row] * 2}, with beam, noise and leakage")
 
 
@@ -125,4 +127,4 @@ def _draw_expectation(axes: Axes, expected: Expectation | None) -> None:
     axes.plot(np.arange(2, len(by_ell)), by_ell[2:], "k")
     axes.axvspan(low, high, color="0.9")
     axes.set(xlabel="ℓ", ylabel="Share of the lensing BB that is left", ylim=(0, 1.05))
-    axes.set_title(f"Expected A_lens = {expected.a_lens:.2f} at ℓ = {low}–{high}")
+    axes.set_title(f"Expected A_lens = {expected.a_lens:.2f}\nat ℓ = {low}–{high}")
