@@ -91,6 +91,7 @@ def test_the_outputs_of_a_cut_uneven_map(tmp_path, cli):
     assert list(read_fits(tmp_path / "o_template.fits", Conventions(), NSIDE).columns) == ["template_Q", "template_U"]
 
 
+@pytest.mark.slow
 def test_the_delensed_map_is_the_observed_one_less_the_template_with_the_beam(tmp_path):
     maps = sky()
     source = write(
@@ -119,6 +120,7 @@ def test_every_form_of_a_footprint_is_read(tmp_path, form):
     assert relative_error(hp.reorder(observation.tqu, n2r=True)[1:], sky()[1:] * used) < 1e-6
 
 
+@pytest.mark.slow
 def test_uneven_hits_on_a_full_sky_a_noise_file_and_cuts(tmp_path):
     noise = np.outer([1, 2], np.radians(10 / 60) ** 2 * (1 + (80 / np.maximum(ELL, 30)) ** 2))
     np.savetxt(tmp_path / "nl.txt", np.c_[ELL, noise.T])
@@ -127,24 +129,32 @@ def test_uneven_hits_on_a_full_sky_a_noise_file_and_cuts(tmp_path):
     assert hp.reorder(observation.hits, n2r=True) == pytest.approx(HITS / HITS.max(), rel=1e-5)
     assert observation.noise[:2, 50:101] == pytest.approx(noise[:, 50:101]) and observation.lmax == 120
     assert observation.noise[:, 2:50].min() > 1e6 and observation.noise[0, 101:].min() > 1e6
-    with pytest.raises(InputError, match="does not fit.*--lmin"):
+    with pytest.raises(InputError, match=r"does not fit.*--lmin"):
         given_to_method(source, noise=tmp_path / "nl.txt", hits=hits)
 
 
 def test_the_fitted_foregrounds_reach_the_method(tmp_path):
-    found = given_to_method(write(tmp_path / "m.fits", cut(sky(foregrounds=1))), pixel_window=False).foregrounds
-    # Lower down, what the edge leaks from the dust's few largest modes is as strong as the dust itself.
-    assert found[2, 90:] == pytest.approx(dust()[2, 90:], rel=0.3) and not found[0].any()
+    # High-pass filtered, or what the edge leaks from the dust's few largest modes would rival the dust itself.
+    source = write(tmp_path / "m.fits", cut(sky(foregrounds=1, lowest=20)))
+    found = given_to_method(source, pixel_window=False).foregrounds
+    assert found[2, 40:110] == pytest.approx(dust()[2, 40:110], rel=0.3) and not found[0].any()
 
 
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
         (lambda maps: maps, {"beam": 100}, r"power over the model's.*not 100′ \(--beam\)"),
-        (lambda maps: maps, {"noise": 40}, r"power over the model's.*not 56.6 \(--noise\)"),
-        (lambda maps: maps, {"conventions": Conventions("mK")}, "in another unit"),
-        (lambda maps: maps, {"conventions": Conventions(ordering="NESTED")}, "--ordering RING"),
-        (lambda maps: maps * [[1], [1], [-1]], {}, "--polarization IAU"),
+        pytest.param(
+            lambda maps: maps, {"noise": 40}, r"power over the model's.*not 56.6 \(--noise\)", marks=pytest.mark.slow
+        ),
+        pytest.param(lambda maps: maps, {"conventions": Conventions("mK")}, "in another unit", marks=pytest.mark.slow),
+        pytest.param(
+            lambda maps: maps,
+            {"conventions": Conventions(ordering="NESTED")},
+            "--ordering RING",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(lambda maps: maps * [[1], [1], [-1]], {}, "--polarization IAU", marks=pytest.mark.slow),
         (lambda maps: maps * APODISED, {}, "multiplied by an apodised mask"),
         (lambda maps: maps * (0.1 + 0.9 * APODISED), {"mask": 0.1 + 0.9 * APODISED}, "multiplied by an apodised mask"),
         (lambda maps: maps, {"mask": 1.0 * (DEPTH < 0)}, "only 0 pixels"),

@@ -85,7 +85,7 @@ def test_a_pixel_window_is_accepted_and_counted_into_the_beam(tmp_path):
 @pytest.mark.slow
 def test_a_real_sky_of_another_cosmology_is_accepted_but_not_with_a_wrong_instrument(tmp_path):
     maps = sky(256, window=True, cosmology=OTHER_COSMOLOGY, **REAL)
-    assert delens(tmp_path, maps) == pytest.approx(12.2, abs=0.1)
+    assert delens(tmp_path, maps) == pytest.approx(12.5, abs=0.1)
     with pytest.raises(InputError, match=r"a beam of about 1\d′ with any pixel window, not 79′ \(--beam\)$"):
         delens(tmp_path, maps, beam=79)
     with pytest.raises(InputError, match=r"it fits polarization noise of at most .* not 42.4 \(--noise\)$"):
@@ -109,6 +109,17 @@ def test_a_wrong_beam_or_noise_is_refused_with_the_numbers(tmp_path, stated, cau
         delens(tmp_path, sky(), **stated)
     assert "evidently" not in str(caught.value) and "\n" not in str(caught.value)
     assert not (tmp_path / "out.fits").exists()
+
+
+@pytest.mark.slow
+def test_the_faint_template_of_a_dusty_masked_sky_is_written(tmp_path):
+    maps = sky(128, beam=20, dust=1, sources=1, window=True)
+    x, _, z = hp.pix2vec(128, np.arange(maps.shape[1]))
+    maps = np.where(np.abs(z) > 0.3, maps + np.outer([3000, 0, 0], x), hp.UNSEEN)  # with the dipole
+    hp.write_map(tmp_path / "map.fits", maps, column_units="uK", dtype=np.float32)
+    delensbench.delens(tmp_path / "map.fits", tmp_path / "out.fits", 20, 1.5)
+    header = fits.getheader(tmp_path / "out_template.fits", 1)
+    assert header["PIXWIN"] and 0.9 < header["A_LENS"] <= 1
 
 
 def test_a_slightly_wrong_beam_with_too_little_noise_is_refused():

@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
@@ -137,7 +138,7 @@ def _from_fits(content: bytes) -> tuple[list[str], np.ndarray]:
     """The first table or array, as healpy's `write_cl` and the HEALPix tools write them."""
     try:
         with fits.open(io.BytesIO(content)) as hdus:
-            data = next((hdu.data for hdu in hdus if hdu.data is not None), np.zeros(0))
+            data: Any = next((hdu.data for hdu in hdus if hdu.data is not None), np.zeros(0))
             if data.dtype.names:
                 return list(data.dtype.names), np.array([data[name].ravel() for name in data.dtype.names], float)
             array = np.atleast_2d(np.squeeze(data)).astype(float)

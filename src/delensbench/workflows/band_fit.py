@@ -120,6 +120,9 @@ class _Problem:
         self.edges, first = self.bands.edges, self.bands.edges[:, :-1]
         self.ell = np.maximum(np.arange(lmax + 1.0), 1)
 
+        # Flat below the bands: what a taper leaked from a diverging power law could stand in for the power within them.
+        self.log_ell = np.log(np.maximum(self.ell, min(self.edges.min(), _PIVOT)) / _PIVOT)
+
         self.cmb = model.cmb[rows, : lmax + 1]
         self.cmb_slope = np.gradient(self.cmb * self.ell**2, axis=1) / self.ell  # its change as the peaks shift
         self.log_beam = np.log(np.maximum(model.beam[: lmax + 1] ** 2, 1e-30))
@@ -172,7 +175,7 @@ class _Problem:
     def _added(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The spectra (field, ℓ) of diffuse emission and of sources, without the beam, and of aliasing."""
         log_diffuse, slope, log_sources, log_aliased = parameters[len(self.priors) :].reshape(-1, 4).T[:, :, None]
-        diffuse = np.exp(log_diffuse + slope * np.log(self.ell / _PIVOT))
+        diffuse = np.exp(log_diffuse + slope * self.log_ell)
         return diffuse * self.is_real, np.exp(log_sources) * self.is_real, np.exp(log_aliased) * self.most_aliased
 
     def _bands(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

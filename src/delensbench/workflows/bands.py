@@ -80,7 +80,8 @@ def make_bands(
         ranges.append((max(lowest, start), highest + 1))
     narrowest = min(stop - start for start, stop in ranges)
     count = int(min(np.clip(np.sqrt(lmax) / 1.5, 3, _MAX_BANDS), narrowest // _NARROWEST))
-    edges = np.rint(np.linspace(*np.sqrt(ranges).T, count + 1, axis=1) ** 2).astype(int)
+    first, last = np.sqrt(ranges).T
+    edges = np.rint(np.linspace(first, last, count + 1, axis=1) ** 2).astype(int)
 
     ell = np.arange(lmax + 1)
     is_inside = (ell >= edges[:, :-1, None]) & (ell < edges[:, 1:, None])

@@ -12,8 +12,6 @@ from delensbench.sky.harmonics import safe_divide
 from delensbench.sky.observation import Observation
 from delensbench.solver.model import Model
 
-_FORECAST_METHODS = ("qe", "iterative")
-
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
@@ -24,9 +22,13 @@ class Expectation:
     a_lens: float
 
 
+def is_physics_baseline(method: Method) -> bool:
+    return method.name in ("qe", "iterative") and method.is_self_contained
+
+
 def expected_a_lens(observation: Observation, method: Method) -> Expectation | None:
     """None for a method that has no forecast."""
-    if method.name not in _FORECAST_METHODS or not method.is_self_contained:
+    if not is_physics_baseline(method):
         return None
     model = Model(observation)
     inverse = model.inverse(model.spectra.lensed, model.noise, method.settings.get("estimator", "joint"))

@@ -32,7 +32,7 @@ def write_figure(
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(15, 8.5), layout="constrained")
         figure.suptitle(title)
-        top, bottom = figure.subfigures(2)
+        top, bottom = figure.subfigures(2, squeeze=False).ravel()
         _draw_maps(list(top.subplots(1, 4)), observation, prediction)
         *spectra, last = bottom.subplots(1, len(fit.fields) + 1)
         for row, axes in enumerate(spectra):
@@ -84,7 +84,7 @@ def _view(observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         centre /= np.linalg.norm(centre)
         if (radius := np.arccos(np.clip(points @ centre, -1, 1)).max()) < _WIDEST_CLOSE_UP:
             return _lambert(centre, 1.05 * radius)
-    y, x = np.mgrid[-1 : 1 : _WIDTH // 2 * 1j, -1 : 1 : _WIDTH * 1j]  # type: ignore[misc]
+    y, x = np.mgrid[-1 : 1 : _WIDTH // 2 * 1j, -1 : 1 : _WIDTH * 1j]
     angle = np.arcsin(y)  # Mollweide's
     z = np.clip((2 * angle + np.sin(2 * angle)) / np.pi, -1, 1)
     longitude, across = -np.pi * x / np.maximum(np.cos(angle), 1e-9), np.sqrt(1 - z**2)

@@ -61,7 +61,7 @@ def output_maps(
     """Each of CONTENTS that the prediction allows, one at a time. Each map has the gaps of its own field."""
     nside = observation.nside
     observed = {name: weights.observed(nested(maps, name)) for name in maps.columns if maps.is_map(name)}
-    anywhere = np.logical_or.reduce(list(observed.values()))
+    anywhere: np.ndarray = np.logical_or.reduce(list(observed.values()))
 
     def with_gaps(columns: Columns) -> Columns:
         for name, values in columns.items():
