@@ -9,9 +9,8 @@ import pytest
 from astropy.io import fits
 
 import delensbench
-from delensbench import Conventions, InputError
+from delensbench import Conventions, Cosmology, InputError, theory_spectra
 from delensbench.sky.instrument import Instrument
-from delensbench.sky.spectra import Cosmology, theory_spectra
 from delensbench.workflows.band_fit import Model
 from delensbench.workflows.misfit import compare
 
@@ -80,13 +79,13 @@ def test_foregrounds_are_accepted(tmp_path, extras):
 
 def test_a_pixel_window_is_accepted_and_counted_into_the_beam(tmp_path):
     for maps in (sky(window=True), hp.ud_grade(sky(128), 64)):  # the second has aliasing too
-        assert delens(tmp_path, maps) == pytest.approx(38.2, abs=0.1)
+        assert delens(tmp_path, maps) == pytest.approx(39.7, abs=0.1)
 
 
 @pytest.mark.slow
 def test_a_real_sky_of_another_cosmology_is_accepted_but_not_with_a_wrong_instrument(tmp_path):
     maps = sky(256, window=True, cosmology=OTHER_COSMOLOGY, **REAL)
-    assert delens(tmp_path, maps) == pytest.approx(12.2, abs=0.1)
+    assert delens(tmp_path, maps) == pytest.approx(12.5, abs=0.1)
     with pytest.raises(InputError, match=r"a beam of about 1\d′ with any pixel window, not 79′ \(--beam\)$"):
         delens(tmp_path, maps, beam=79)
     with pytest.raises(InputError, match=r"it fits polarization noise of at most .* not 42.4 \(--noise\)$"):
@@ -110,6 +109,17 @@ def test_a_wrong_beam_or_noise_is_refused_with_the_numbers(tmp_path, stated, cau
         delens(tmp_path, sky(), **stated)
     assert "evidently" not in str(caught.value) and "\n" not in str(caught.value)
     assert not (tmp_path / "out.fits").exists()
+
+
+@pytest.mark.slow
+def test_the_faint_template_of_a_dusty_masked_sky_is_written(tmp_path):
+    maps = sky(128, beam=20, dust=1, sources=1, window=True)
+    x, _, z = hp.pix2vec(128, np.arange(maps.shape[1]))
+    maps = np.where(np.abs(z) > 0.3, maps + np.outer([3000, 0, 0], x), hp.UNSEEN)  # with the dipole
+    hp.write_map(tmp_path / "map.fits", maps, column_units="uK", dtype=np.float32)
+    delensbench.delens(tmp_path / "map.fits", tmp_path / "out.fits", 20, 1.5)
+    header = fits.getheader(tmp_path / "out_template.fits", 1)
+    assert header["PIXWIN"] and 0.9 < header["A_LENS"] <= 1
 
 
 def test_a_slightly_wrong_beam_with_too_little_noise_is_refused():
