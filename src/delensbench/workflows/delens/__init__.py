@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from delensbench.benchmark.method import Method
-from delensbench.benchmark.rescale import rescale as rescaled
 from delensbench.benchmark.running import predict
 from delensbench.datasets.recipe import MAX_NSIDE
 from delensbench.errors import InputError
@@ -22,9 +20,9 @@ from delensbench.log import log
 from delensbench.redaction import public_value
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import FIELDS
-from delensbench.sky.observation import Observation, Prediction
+from delensbench.sky.observation import Prediction
 from delensbench.sky.simulation import B_LMIN
-from delensbench.workflows.delens.expectation import expected_a_lens, is_physics_baseline
+from delensbench.workflows.delens.expectation import expected_a_lens
 from delensbench.workflows.delens.figure import write_figure
 from delensbench.workflows.delens.gaps import Weights, mark_gaps, nested
 from delensbench.workflows.delens.observing import Tested, observe
@@ -109,7 +107,7 @@ def delens(
         maps, weights, tested = _read_and_test(Path(source), conventions, mask, hits, stated)
         observation, fields = tested.observation, tested.fit.fields
         log.info("The map fits the stated model. Running %s up to ℓ = %d", chosen.name, observation.lmax)
-        prediction = _predict(chosen, observation, rescale)
+        prediction, _ = predict(chosen, observation, rescale)
     wanted = [*fields, "phi", *(["template"] if "E" in fields else [])]
     prediction = {name: alm for name, alm in prediction.items() if name in wanted}
     expected = expected_a_lens(observation, chosen) if "template" in prediction else None
@@ -142,14 +140,6 @@ def delens(
     if expected:
         log.info("Expected A_lens at ℓ = %d–%d: %.2f", *expected.band, expected.a_lens)
     return prediction
-
-
-def _predict(method: Method, observation: Observation, rescale: bool) -> Prediction:
-    if not is_physics_baseline(method):
-        return predict(method, observation, rescale)[0]
-    # They make no slips of convention, and the checks for those would refuse the faint template of a dusty map.
-    prediction = dict(method.function(observation, **method.settings))
-    return rescaled(prediction, observation) if rescale else prediction
 
 
 def _read_and_test(

@@ -22,13 +22,13 @@ class Expectation:
     a_lens: float
 
 
-def is_physics_baseline(method: Method) -> bool:
+def _is_physics_baseline(method: Method) -> bool:
     return method.name in ("qe", "iterative") and method.is_self_contained
 
 
 def expected_a_lens(observation: Observation, method: Method) -> Expectation | None:
     """None for a method that has no forecast."""
-    if not is_physics_baseline(method):
+    if not _is_physics_baseline(method):
         return None
     model = Model(observation)
     inverse = model.inverse(model.spectra.lensed, model.noise, method.settings.get("estimator", "joint"))
