@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import COMMAND, write_recipe
-from timing import SIZES, Timer, markdown_table, merged
+from timing import SIZES, SURVEY_SIZES, Timer, markdown_table, merged
 
 import delensbench
 from delensbench.datasets.store import Store
@@ -23,6 +23,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.stash[RESULTS] = {}
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--size") in SURVEY_SIZES:
+        for item in items:
+            if item.path.name != "test_baselines.py":
+                item.add_marker(pytest.mark.skip("only the baselines are timed on a survey"))
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -56,12 +63,21 @@ def recipe_path(recipe, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def path(request, recipe, recipe_path, tmp_path_factory):
-    """A store with the alm of the six test skies, and of one train and one val sky."""
+def store_with(request, recipe, recipe_path, tmp_path_factory):
+    """Gives the path of the suite's store, once it has the alm of these skies."""
     path = (request.config.getoption("--data") or tmp_path_factory.mktemp("data")) / f"{recipe.name}.zarr"
-    skies = ",".join([*recipe.sky_names("test"), "train-000", "val-000"])
-    command("generate", recipe_path, path, "--skies", skies, "--layers", "alm")
-    return path
+
+    def generate(*skies):
+        command("generate", recipe_path, path, "--skies", ",".join(skies), "--layers", "alm")
+        return path
+
+    return generate
+
+
+@pytest.fixture(scope="session")
+def path(recipe, store_with):
+    """A store with the six test skies, and one train and one val sky."""
+    return store_with(*recipe.sky_names("test"), "train-000", "val-000")
 
 
 @pytest.fixture(scope="session")

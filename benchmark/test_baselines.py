@@ -1,18 +1,39 @@
 """The physics baselines beside delensalot, on one sky. delensalot's time leaves out its start-up and files."""
 
+from itertools import islice
+
 import pytest
 
 import delensbench
-from delensbench.baselines.delensalot import reconstruct, require_delensalot
-from delensbench.baselines.iterative import Posterior, descend
-from delensbench.benchmark.b_metrics import score_delensing
+from delensbench.baselines.delensalot import ITERATIONS, reconstruct, require_delensalot
+from delensbench.baselines.iterative import descend
+from delensbench.baselines.posterior import Posterior
 from delensbench.benchmark.evaluation import load_truth
+from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.sources import open_predictions
+from delensbench.datasets.store import Store
 from delensbench.solver.model import Model
-from delensbench.solver.wiener import subtract_template
 
 SKY = "test-000"
 QUADRATIC, ITERATIVE = "QE φ and B template", "Iterate to the peer's A_lens"
+MEAN_FIELDS = {QUADRATIC: "Mean field for the QE, once a survey", ITERATIVE: "Mean field for iterating, once a survey"}
+
+
+@pytest.fixture(scope="module")
+def path(store_with):
+    """These jobs need one sky, so no other is generated for them."""
+    return store_with(SKY)
+
+
+@pytest.fixture(scope="module")
+def store(path):
+    return Store.open(path)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch, tmp_path):
+    """A mean field from an earlier run would report that run's time."""
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
 
 
 @pytest.fixture
@@ -21,12 +42,12 @@ def observation(store):
 
 
 @pytest.fixture
-def a_lens(store, observation):
-    model, truth = Model(observation), load_truth(store, SKY)
-    return lambda template: score_delensing(subtract_template(model, template), truth).values["a_lens", "B"]
+def a_lens(store):
+    truth = load_truth(store, SKY)
+    return lambda template: score_sky({"template": template}, truth).values["a_lens", "B"]
 
 
-@pytest.mark.parametrize(("job", "iterations"), [(QUADRATIC, 0), (ITERATIVE, 4)], ids=["qe", "map"])
+@pytest.mark.parametrize(("job", "iterations"), [(QUADRATIC, 0), (ITERATIVE, ITERATIONS)], ids=["qe", "map"])
 def test_delensalot_peer(timer, observation, a_lens, job, iterations):
     try:
         require_delensalot()
@@ -34,17 +55,28 @@ def test_delensalot_peer(timer, observation, a_lens, job, iterations):
         pytest.skip(str(error))
     found = timer(job, "peer", reconstruct, observation, iterations)
     timer.record |= {"seconds": found.seconds, "A_lens": a_lens(found.template)}
+    if found.mean_field_seconds:
+        timer.file(MEAN_FIELDS[job], "peer", {"seconds": found.mean_field_seconds})
+        timer.file(MEAN_FIELDS[job], "api", {"seconds": 0})  # ours uses no simulations
 
 
-def test_to_delensalots_a_lens_api(timer, observation, a_lens):
+def test_to_delensalots_a_lens_api(timer, store, observation, a_lens):
     if not (peer := timer.peer(ITERATIVE)):
         pytest.skip("delensalot has not been run")
 
-    def until_as_good():
-        scores = (a_lens(state.solution.lensed[2]) for state in descend(Posterior(Model(observation))))
-        return next(score for score in scores if score <= peer["A_lens"])
+    def template(state, lensing):
+        return lensing.template(state.solution.unlensed, observation.lmax)
 
-    timer.record["A_lens"] = timer(ITERATIVE, "api", until_as_good)
+    # Scoring is no part of the job, so the steps are counted first and then timed.
+    scores = (a_lens(template(*point)) for point in descend(Posterior(Model(observation))))
+    steps = next((step for step, score in enumerate(scores) if score <= peer["A_lens"]), None)
+    assert steps is not None, "ours converged short of delensalot's A_lens"
+    fresh = store.observation(SKY)
+
+    def as_far():
+        return template(*next(islice(descend(Posterior(Model(fresh))), steps, None)))
+
+    timer.record["A_lens"] = a_lens(timer(ITERATIVE, "api", as_far))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +84,7 @@ def test_to_delensalots_a_lens_api(timer, observation, a_lens):
     [(QUADRATIC, "qe", {"solve": False}), ("`run qe`", "qe", {}), ("`run iterative`", "iterative", {})],
     ids=["template", "qe", "iterative"],
 )
-def test_run(both_ways, timer, path, store, tmp_path, job, method, settings):
+def test_run(both_ways, timer, path, store, a_lens, tmp_path, job, method, settings):
     both_ways(job, "run", method, path, tmp_path, skies=SKY, settings=settings)
-    b = open_predictions(tmp_path, store, delensbench.Conventions()).store.read(SKY)["B"]
-    timer.record["A_lens"] = score_delensing(b, load_truth(store, SKY)).values["a_lens", "B"]
+    prediction = open_predictions(tmp_path, store, delensbench.Conventions()).store.read(SKY)
+    timer.record["A_lens"] = a_lens(prediction["template"])

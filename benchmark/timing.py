@@ -5,7 +5,8 @@ import time
 
 import psutil
 
-SIZES = ("lite", "paper", "untuned")
+SURVEY_SIZES = ("survey-lite", "survey-deep")
+SIZES = ("lite", "paper", "untuned", *SURVEY_SIZES)
 # Whole methods stand beside the peer of their first part, although it returns no T or E.
 SHARED_PEERS = {"`run qe`": "QE φ and B template", "`run iterative`": "Iterate to the peer's A_lens"}
 
@@ -52,8 +53,13 @@ class Timer:
             result = self._benchmark.pedantic(function, arguments, rounds=1)
             self.record |= {"seconds": scale * (time.perf_counter() - start)}
         self.record |= {"GB": memory.gigabytes}
-        self._benchmark.extra_info = self._results.setdefault(job, {}).setdefault(self._size, {})[way] = self.record
+        self._benchmark.extra_info = self.record
+        self.file(job, way, self.record)
         return result
+
+    def file(self, job, way, record):
+        """A figure that was found along with the timed call, as a row of its own."""
+        self._results.setdefault(job, {}).setdefault(self._size, {})[way] = record
 
     def peer(self, job):
         return _peer(self._results, job, self._size)
@@ -79,9 +85,11 @@ def _figure(value):
 def _cell(record, peer, with_memory=True):
     if not record:
         return ""
+    if not record["seconds"]:
+        return "none needed"
     ratio = f" (**{_figure(peer['seconds'] / record['seconds'])}×**)" if peer else ""
     accuracy = f", A_lens {record['A_lens']:.3f}" if "A_lens" in record else ""
-    memory = f", {max(record['GB'], 0.1):.1f} GB" if with_memory else ""
+    memory = f", {max(record['GB'], 0.1):.1f} GB" if with_memory and "GB" in record else ""
     return f"{_figure(record['seconds'])} s{ratio}{memory}{accuracy}"
 
 
