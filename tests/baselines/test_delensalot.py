@@ -22,7 +22,7 @@ from delensbench.benchmark.truth import Truth
 from delensbench.datasets.theory import theory_spectra
 from delensbench.sky.foregrounds import Foregrounds
 from delensbench.sky.harmonics import correlation, degrees, filter_alm, power_spectrum
-from delensbench.sky.instrument import GroundInstrument, Instrument
+from delensbench.sky.instrument import GroundInstrument, Instrument, TabulatedInstrument
 from delensbench.sky.lensing import deflection_alm
 from delensbench.sky.observation import Observation
 from delensbench.sky.simulation import simulate
@@ -200,6 +200,12 @@ def test_the_mean_field_is_kept_only_where_it_is_above_its_noise(count, seed):
 def test_a_bad_setting_is_named(job, setting):
     with pytest.raises(InputError, match=f"{next(iter(setting))} must be"):
         reconstruct(job.observation, 0, **setting)
+
+
+def test_a_beam_that_it_would_take_for_a_gaussian_is_refused(job):
+    tabulated = TabulatedInstrument(beam_table=(1.0,) * 33, noise_table=((1.0,) * 33,) * 3)
+    with pytest.raises(InputError, match="only with a Gaussian beam"):
+        reconstruct(replace(job.observation, instrument=tabulated), 0)
 
 
 STALLED = """[ "$1" = -c ] && exit

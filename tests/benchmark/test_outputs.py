@@ -60,7 +60,7 @@ def test_a_slip_is_refused_with_its_cause(observation, function, cause):
     ],
 )
 def test_a_poor_or_filtered_answer_is_valid(observation, function):
-    assert predict(Method(function, "mine"), observation, False)["T"].any()
+    assert predict(Method(function, "mine"), observation, False)[0]["T"].any()
 
 
 @pytest.mark.parametrize("instrument", [Instrument(7, 300, 430), Instrument(300, 1e4, 1e4), Instrument(200, 0.1, 0.1)])
@@ -70,12 +70,12 @@ def test_filtering_and_deconvolving_are_valid_for_any_instrument(store, observat
     for function in (wiener, lambda o: filter_alm(o.alm, 1 / o.beam)):
         for names in ("TEB", "B"):
             output = {name: row for name, row in zip("TEB", function(noisy)) if name in names}
-            assert list(predict(Method(lambda o, output=output: output, "mine"), noisy, False)) == list(names)
+            assert list(predict(Method(lambda o, output=output: output, "mine"), noisy, False)[0]) == list(names)
 
 
 def test_patches_come_in_the_order_of_fields_asked(observation):
     spreads = []
     method = delensbench.patch_method(lambda p: spreads.append(p.std(axis=(0, 2, 3))) or p, "B,T", rotations=1)
-    prediction = predict(Method(method, "mine"), observation, False)
+    prediction, _ = predict(Method(method, "mine"), observation, False)
     assert spreads[0][0] < 1 < 50 < spreads[0][1]
     assert relative_error(prediction["B"], observation.alm[2]) < 1e-3

@@ -267,14 +267,14 @@ def test_a_bad_file_gets_one_message(tiny, forms, tmp_path, writer, message):
 def test_a_store_with_any_part_lost_or_cut_is_read_whole_or_refused_in_one_line(store, forms, tmp_path, zarr_format):
     whole, broken = tmp_path / "whole.zarr", tmp_path / "broken.zarr"
     save(by_field({"T": forms.alm[0], "B": forms.alm[2]}), whole, zarr_format)
-    observed, refusals = store.alm("test-000", "observed_alm"), 0
+    observation, refusals = store.observation("test-000"), 0
     for part in sorted(path.relative_to(whole) for path in whole.rglob("*")):
         for damage in (shutil.rmtree,) if (whole / part).is_dir() else (Path.unlink, lambda p: p.write_bytes(b"{")):
             damage(shutil.copytree(whole, broken) / part)
             try:
                 source = open_predictions(broken, store, Conventions())
                 assert source.skies() == ["test-000"]
-                found = source.read("test-000", observed)
+                found = source.read("test-000", observation)
                 np.testing.assert_array_equal([found["T"], found["B"]], forms.alm[::2])
             except InputError as error:
                 assert "\n" not in str(error)

@@ -84,7 +84,7 @@ def test_the_largest_recipe_is_refused_without_measuring_each_unit(tmp_path, mon
     skies = dict.fromkeys(("train", "val", "test", "ood"), 1000)
     with pytest.raises(StoreError, match=r"needs \d+\.\d+ TB"):
         delensbench.generate(variant(TINY, nside=8192, skies=skies, stored_rotations=30), tmp_path / "s")
-    assert len(measured) == 1 + 4 * 3
+    assert len(measured) == 1 + 4 * (2 + 30)  # the fiducial spectra, then each split's alm, maps and rotations
 
 
 def test_a_job_too_large_for_the_memory_leaves_the_store_readable(copy, monkeypatch):

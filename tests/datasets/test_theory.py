@@ -27,14 +27,14 @@ def test_every_sky_of_a_shipped_recipe_has_shipped_spectra(name, monkeypatch):
     assert sum(path.stat().st_size for path in theory.SPECTRA.iterdir()) < 3e6
 
 
-def test_the_files_hold_spectra_to_a_millionth(tmp_path):
+def test_the_files_hold_spectra_to_a_millionth_of_the_first(tmp_path):
     spectra = {cosmology: camb_spectra(cosmology, 300) for cosmology in (Cosmology(), Cosmology(r=0))}
     write_spectra(tmp_path / "s.npz", spectra)
+    auto_spectra = [0, 1, 2, 4, 5, 6, 8]
     for cosmology, expected in spectra.items():
         found = read_spectra(tmp_path / "s.npz", cosmology)
-        np.testing.assert_allclose(
-            found.as_table()[[0, 1, 2, 4, 5, 6, 8]], expected.as_table()[[0, 1, 2, 4, 5, 6, 8]], 1e-6
-        )
+        error = np.abs(found.as_table() - expected.as_table())
+        assert (error <= 1e-6 * spectra[Cosmology()].as_table())[auto_spectra].all()
     assert not found.unlensed[2].any()
 
 

@@ -10,7 +10,7 @@ from support import digests
 import delensbench
 from delensbench import InputError
 from delensbench.benchmark import plots
-from delensbench.leaderboard import entries
+from delensbench.leaderboard import entries, submitting
 
 
 def test_scores_replace_only_scores(cli, copy, wiener, tmp_path):
@@ -43,7 +43,7 @@ def test_a_plot_replaces_only_an_earlier_plot_of_its_name(tiny, tmp_path, monkey
 
 def test_of_two_simultaneous_submissions_one_is_refused(tiny, wiener, tmp_path, monkeypatch):
     scores, both_scored = delensbench.evaluate(tiny, wiener), threading.Barrier(2, timeout=60)
-    monkeypatch.setattr(entries, "evaluate", lambda *_: (both_scored.wait(), scores)[1])
+    monkeypatch.setattr(submitting, "evaluate", lambda *_: (both_scored.wait(), scores)[1])
     with ThreadPoolExecutor(2) as pool:
         attempts = [pool.submit(delensbench.submit, tiny, wiener, "wiener", tmp_path) for _ in range(2)]
     (refusal,) = [attempt.exception() for attempt in attempts if attempt.exception()]

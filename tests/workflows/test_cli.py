@@ -68,7 +68,7 @@ def test_a_mistake_gets_one_message(cli, tiny, tmp_path, arguments, message):
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't start new thread")])
 def test_running_out_of_memory_gets_one_message(cli, monkeypatch, error):
-    monkeypatch.setattr("delensbench.datasets.summary.info", Mock(side_effect=error))
+    monkeypatch.setattr("delensbench.info", Mock(side_effect=error))
     code, output = cli("info", "store")
     assert code == 1 and output.startswith("Error: out of memory") and output.count("\n") == 1
 

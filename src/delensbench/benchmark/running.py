@@ -207,9 +207,10 @@ def _require_same_output(
 
 
 def _repeats(predictor: _Predictor, output: PredictionStore, sky: str) -> bool:
-    new, old = predictor(sky)[0], output.read(sky)
+    (new, run), old = predictor(sky), output.read(sky)
+    own = ["phi"] if run.completed_by else new  # the solver's part has a digest of its own
     return new.keys() == old.keys() and all(
-        np.linalg.norm(new[field] - old[field]) <= _REPEAT_TOLERANCE * np.linalg.norm(old[field]) for field in new
+        np.linalg.norm(new[field] - old[field]) <= _REPEAT_TOLERANCE * np.linalg.norm(old[field]) for field in own
     )
 
 

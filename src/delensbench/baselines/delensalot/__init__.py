@@ -13,6 +13,7 @@ from delensbench.baselines.delensalot.survey import SurveyJob
 from delensbench.errors import InputError
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import resize_alm
+from delensbench.sky.instrument import TabulatedInstrument
 from delensbench.sky.observation import Observation, Prediction
 from delensbench.solver.delensing import delens_given, template_prediction
 from delensbench.solver.model import Model
@@ -89,6 +90,11 @@ def reconstruct(
     _require_whole("simulations", simulations, 2)
     if not (isinstance(time_limit, int | float) and 0 < time_limit < np.inf):
         raise InputError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
+    if isinstance(observation.instrument, TabulatedInstrument):
+        raise InputError(
+            "delensalot is run only with a Gaussian beam and plain noise in T, Q and U, so with no table, pixel "
+            "window, knee or multipole cut in `delens`; qe and iterative take those"
+        )
     require_delensalot(python)
     peer, footprint = Peer(python or sys.executable, time_limit), observation.footprint
     if isinstance(footprint, Footprint):

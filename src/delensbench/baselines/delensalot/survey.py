@@ -19,7 +19,7 @@ from delensbench.sky.threads import thread_count
 
 # The residuals at which its conjugate gradients stop.
 _TOLERANCES = {"temperature": 1e-4, "polarization": 1e-4}
-_ITERATOR_TOLERANCE = 1e-4  # no input of the mean field
+_ITERATOR_TOLERANCE = 3e-4  # a tighter one takes longer to the same A_lens; no input of the mean field
 _SEED = int.from_bytes(b"mean field")
 
 
