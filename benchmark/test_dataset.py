@@ -36,7 +36,7 @@ def test_simulate_peer(timer, recipe, store, tmp_path):
 
 
 def test_simulate(both_ways, recipe, recipe_path, store, tmp_path):
-    """Like the peer, the API starts with the spectra known. The CLI's time includes two CAMB runs."""
+    """Like the peer, the API starts with the spectra known. At `untuned`, the CLI's time includes two CAMB runs."""
     for cosmology in (recipe.fiducial, store.layout.skies[SKY].cosmology):
         delensbench.theory_spectra(cosmology, recipe.lmax_drawn)
     both_ways(SIMULATE, "generate", recipe_path, tmp_path, skies=SKY, layers="alm,maps")
