@@ -80,11 +80,12 @@ def test_an_unlensed_sky_gives_only_the_predicted_noise(truth, observation, esti
 
 
 def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
-    ceiling, best, quadratic = (
-        lensing_left(prediction, truth)
-        for prediction in (oracle(observation, truth.sky.phi_alm), iterative(observation), qe(observation))
-    )
+    predictions = oracle(observation, truth.sky.phi_alm), iterative(observation), qe(observation)
+    ceiling, best, quadratic = (lensing_left(prediction, truth) for prediction in predictions)
     assert (ceiling < best).all() and (best < quadratic).all() and (quadratic < 1).all()
+    # Left free, φ's quadrupole runs away at the paper's size, and T and E lose most of their delensing.
+    iterated, start = (resize_alm(prediction["phi"], 7) for prediction in predictions[1:])
+    assert relative_error(iterated, start) < 1e-4
 
 
 def test_the_quick_template_is_nearly_as_good_as_the_solved_one(truth, observation):
@@ -135,10 +136,10 @@ def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_l
 def test_the_gradient_at_low_l_needs_no_exact_solution(observation):
     posterior = Posterior(Model(observation))
     loose, exact = (
-        resize_alm(posterior.gradient(*posterior.evaluate(posterior.start, None, tolerance)), 5)
+        resize_alm(posterior.gradient(*posterior.evaluate(posterior.start, None, tolerance)), 11)
         for tolerance in (1e-2, 1e-6)
     )
-    assert power_spectrum(loose - exact)[2:].mean() < 0.25  # in units of the posterior's variance
+    assert power_spectrum(loose - exact)[8:].mean() < 0.25  # in units of the posterior's variance
 
 
 def test_a_step_that_makes_things_worse_is_shortened_and_the_step_limit_is_an_error(observation, monkeypatch):

@@ -17,6 +17,10 @@ from delensbench.solver.model import Model
 from delensbench.solver.operator import LensingOperator
 from delensbench.solver.wiener import Solution, WienerSolver
 
+# Below this L, times the sky fraction, φ keeps its quadratic estimate. It shifts the sky almost rigidly there, so its
+# gradient is a sum of terms that nearly cancel, whose numerical error grows with the number of modes.
+_LOWEST_FREE_L = 8
+
 
 @dataclass(frozen=True, eq=False)
 class State:
@@ -46,6 +50,7 @@ class Posterior:
         self._variance = prior / (1 + prior * information)
         self._scale = np.sqrt(self._variance)
         self.start = filter_alm(estimate.wiener, safe_divide(1.0, self._scale))
+        self._is_free = np.arange(len(prior)) >= _LOWEST_FREE_L * estimate.local.sky_fraction
         modes = estimate.local.sky_fraction * (2 * np.arange(len(known)) + 1)
         self.constrained_modes = max(1.0, float(safe_divide(known, prior) @ modes))
 
@@ -77,4 +82,4 @@ class Posterior:
         fields = model.unlensed.split(solution.unlensed)
         pull = likelihood_gradient(solved_part, fields, model.grid, lensing.sample, model.phi_lmax)
         gradient = self._estimate.local.without_mean_field(state.pull_to_zero - pull, self._variance)
-        return filter_alm(gradient, self._scale)
+        return filter_alm(gradient, self._scale * self._is_free)
