@@ -67,6 +67,8 @@ def test_on_small_recipes(lmax, extra, beam, noise_t, noise_p, seed):
 @given(st.integers(190, 400), *RECIPES)
 @example(256, 344, 7.9, 1.5, 2.1, 1)
 @example(256, 344, 7, 30, 60, 1)
+@example(352, 32, 7.9, 1.5, 1000, 91)  # E is known only through T
+@example(400, 170, 60, 30, 30, 3)  # most multipoles are too noisy to be fitted
 def test_where_some_b_enters_the_fit(lmax, extra, beam, noise_t, noise_p, seed):
     require_no_harm(lmax, extra, beam, noise_t, noise_p, seed)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from delensbench.errors import InputError
-from delensbench.sky.couplings import invert, multiply
+from delensbench.sky.couplings import covariance, invert, multiply
 from delensbench.sky.footprint import FullSky
 from delensbench.sky.harmonics import alm_lmax, filter_alm, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.lensing import deflection_alm
@@ -30,9 +30,7 @@ class Fit:
         """Unlensed T and E, and the lensing part of B, (3, lm) at the observation's band limit."""
         model, unlensed = self.model, self.solution.unlensed
         lmax = model.observation.lmax
-        # Multipoles too noisy to enter the fit keep their plain Wiener filter.
-        beyond = filter_alm(model.plain_wiener[:2], np.arange(lmax + 1) > np.array(model.fitted)[:, None])
-        fields = resize_alm(unlensed + self._taken_by_floor(), lmax) + beyond
+        fields = _beyond_the_fit(model, resize_alm(unlensed + self._taken_by_floor(), lmax))
         return np.concatenate([fields, [self.lensing.template(unlensed, lmax)]])
 
     def _taken_by_floor(self) -> np.ndarray:
@@ -52,6 +50,19 @@ class Fit:
         prior_pull = resize_alm(self.solver.inverse_signal(solution.unlensed), model.lmax)
         from_fields = Isotropic(wiener * model.floor * (1 - isotropy), model.lmax)(prior_pull)
         return self.lensing.adjoint(from_data) + resize_alm(from_fields, model.unlensed_lmax)
+
+
+def _beyond_the_fit(model: Model, solved: np.ndarray) -> np.ndarray:
+    """Add what multipoles too noisy to be fitted tell of T and E. For φ = 0 this gives their joint Wiener filter."""
+    observation, lmax = model.observation, model.observation.lmax
+    ell, spectra = np.arange(lmax + 1), model.spectra.up_to(lmax)
+    # Where only one of them was solved for, the other follows it.
+    from_other = (ell > np.array(model.unlensed)[:, None]) * safe_divide(spectra.unlensed[3], spectra.unlensed[1::-1])
+    total = covariance(*spectra.lensed) + np.eye(3)[:, :, None] * (model.instrument_noise + observation.foregrounds)
+    bands = ((ell >= 2) & (ell <= np.array([[t], [e], [0]])) for t, e in ((lmax, lmax), model.fitted))
+    of_all, of_fitted = (invert(total, band) for band in bands)
+    gain = multiply(covariance(*spectra.unlensed), of_all - of_fitted) / observation.beam
+    return solved + filter_alm(solved[::-1], from_other) + Isotropic(gain, lmax)(observation.alm[:2])
 
 
 def fit_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None, is_lensed: bool = False) -> Fit:
