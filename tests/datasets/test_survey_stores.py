@@ -77,7 +77,13 @@ def test_a_cluster_makes_and_scores_the_same(survey, tmp_path):
         delensbench.generate(TINY_SURVEY, tmp_path / "s", **address)
         delensbench.run("qe", survey, tmp_path / "p", splits="test", **address)
         scored = delensbench.evaluate(survey, tmp_path / "p", splits="test", **address)
-    assert digests(tmp_path / "s") == digests(survey) and scored.mean("residual", "E") < 1.2
+    assert digests(tmp_path / "s") == digests(survey)
+    local = {}
+    for method in ("qe", "wiener"):
+        delensbench.run(method, survey, tmp_path / method, splits="test")
+        local[method] = delensbench.evaluate(survey, tmp_path / method, splits="test").mean("residual", "E")
+    # R is against a sky with no holes or dust, and at this size they outweigh lensing. So both are above 1.
+    assert scored.mean("residual", "E") == pytest.approx(local["qe"], rel=1e-3) and local["qe"] < local["wiener"]
 
 
 @pytest.mark.parametrize("rotations", [2, 3])
