@@ -2,7 +2,7 @@
 
 
 class DelensbenchError(Exception):
-    """The message names the cause and the remedy."""
+    """The base of the errors that a user can put right. The message names the cause and the remedy."""
 
 
 class InputError(DelensbenchError, ValueError):

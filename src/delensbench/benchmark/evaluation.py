@@ -61,21 +61,79 @@ class BinnedSpectra(Settings):
 
 
 class Evaluation(Settings):
+    """The scores of one set of predictions, as `evaluate` returns them.
+
+    Attributes
+    ----------
+    dataset
+        The dataset's name, identity, nside and lmax, and whether it is sealed or a survey.
+    evaluator_version
+        Scores of different versions cannot be compared.
+    summary
+        A row for each metric and field, of each split and of each ood shift: `mean`, its standard `error`, and the
+        number of `skies`.
+    scores
+        Each sky's values, as rows of `split`, `sky`, `metric`, `field` and `value`.
+    absent
+        The metrics that are undefined for a sky, each with its `reason`.
+    shifts
+        The name of each ood sky's shift.
+    checksums
+        By sky, the SHA-256 of the alm that were scored.
+    spectra
+        The binned D_ℓ of the truth, the prediction and the error, in μK².
+    from_phi_alone
+        Whether the method gave only φ, and the reference solver found the rest.
+    """
+
     dataset: DatasetRecord
     evaluator_version: int
     summary: list[Summary]
     scores: list[Score]
     absent: list[Absent]
-    shifts: dict[Word, Word]  # by ood sky
-    checksums: dict[Word, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]  # by sky: SHA-256 of the alm scored
+    shifts: dict[Word, Word]
+    checksums: dict[Word, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
     spectra: BinnedSpectra
-    from_phi_alone: bool = False  # the method gave φ, and the reference solver found the rest
+    from_phi_alone: bool = False
 
     def find(self, metric: str, field: str, split: str = "test", shift: str | None = None) -> Summary | None:
+        """One row of `summary`.
+
+        Parameters
+        ----------
+        metric
+            Such as "a_lens", "residual", "ssim" or "correlation_40_100".
+        field
+            "T", "E", "B" or "phi".
+        split
+            The split whose skies are averaged.
+        shift
+            With the split "ood", the name of one shift. By default, all of the split's skies count.
+
+        Returns
+        -------
+        The row, with its `mean`, standard `error` and number of `skies`; or None if it was not scored.
+        """
         key = (metric, field, split, shift)
         return next((row for row in self.summary if (row.metric, row.field, row.split, row.shift) == key), None)
 
     def mean(self, metric: str, field: str, split: str = "test", shift: str | None = None) -> float:
+        """A metric's mean over skies.
+
+        Parameters
+        ----------
+        metric, field, split, shift
+            As for `find`.
+
+        Returns
+        -------
+        The mean. PSNR is in dB, and the other metrics have no unit.
+
+        Raises
+        ------
+        InputError
+            If it was not scored.
+        """
         row = self.find(metric, field, split, shift)
         if row is None:
             raise InputError(f"there is no {metric} of {field} for {shift or split}")
@@ -122,7 +180,26 @@ def evaluate(
     conventions: Conventions | None = None,
     scheduler: str | None = None,
 ) -> Evaluation:
-    """Score predictions on the test and ood skies that a store holds, or on those chosen."""
+    """Score predictions against the truth.
+
+    Parameters
+    ----------
+    store
+        The dataset: a folder or a URL.
+    predictions
+        A store that `run` or xarray wrote, or a folder with a FITS or .npy file for each sky.
+    splits, skies
+        By default, the test and ood skies that the store holds. `skies` is a number (the first N of each split) or
+        names.
+    conventions
+        What the files' headers lack or have wrong.
+    scheduler
+        The address of a dask cluster. By default, the work is done on this machine.
+
+    Returns
+    -------
+    Every sky's scores, and their means with standard errors.
+    """
     dataset = Store.open(store)
     names = scored_skies(dataset, splits, skies)
     dataset.require_truth(names)
@@ -144,7 +221,17 @@ def check_predictions(
     conventions: Conventions | None = None,
     scheduler: str | None = None,
 ) -> list[str]:
-    """Every problem that would stop `evaluate`, found without the truth. Empty if there is none."""
+    """Find what would stop `evaluate`. This needs no truth, so it works on a sealed challenge.
+
+    Parameters
+    ----------
+    store, predictions, splits, skies, conventions, scheduler
+        As for `evaluate`.
+
+    Returns
+    -------
+    A sentence for each problem. The list is empty if there is none.
+    """
     dataset = Store.open(store)
     names = scored_skies(dataset, splits, skies)
     try:

@@ -50,10 +50,33 @@ def plot(
     conventions: Conventions | None = None,
     overwrite: bool = False,
 ) -> Figure:
-    """Draw one sky: by default, the first test sky held. The suffix of `out` sets the format.
+    """Draw one sky, and write the figure to a file.
 
-    `spectra`, `layout` and `footprint` need only the store; `patches` and `delensed` show predictions. `out` may be
-    an earlier plot of that name; to replace any other file takes `overwrite`.
+    Parameters
+    ----------
+    kind
+        "spectra", "layout" or "footprint", which need only the store; or "patches" or "delensed", which show
+        predictions.
+    store
+        The dataset: a folder or a URL.
+    out
+        The file. Its suffix, such as .png, .pdf or .svg, sets the format.
+    predictions
+        One set for "patches", and one or more for "delensed", each as for `evaluate`.
+    sky
+        A name such as "test-003". By default, the first test sky that the store holds.
+    patch
+        For "patches", from 0 to 191. By default 100, or the middle of a survey.
+    rotation
+        For "layout" and "patches", the index of one of the recipe's rotations.
+    conventions
+        What the headers of the predictions' files lack or have wrong.
+    overwrite
+        Replace `out` even if it is not an earlier plot of that name.
+
+    Returns
+    -------
+    The Matplotlib figure.
     """
     if kind not in KINDS:
         raise InputError(f"unknown plot {kind!r}: choose from {', '.join(KINDS)}")

@@ -41,8 +41,25 @@ def generate(
 ) -> None:
     """Simulate a recipe's skies into a store, keeping what it already holds and repairing what is damaged.
 
-    `skies` is a number (the first N of each split) or names. `layers` and `rotations` default to the
-    recipe's. `secret` is the file of an organiser who is making a sealed challenge.
+    Parameters
+    ----------
+    recipe
+        A shipped recipe's name, such as "lite", a TOML file or a `Recipe`.
+    store
+        A folder or an S3 URL: new, empty, or a store of the same dataset.
+    splits
+        Some of train, val, test and ood. By default, all.
+    skies
+        A number (the first N of each split) or names such as "test-003". By default, all.
+    layers
+        Some of alm, maps and patches. By default, the recipe's. The alm are always stored, and the other two are
+        computed when read if they are not.
+    rotations
+        How many rotations the patches layer holds. By default, the recipe's `stored_rotations`.
+    scheduler
+        The address of a dask cluster. By default, the work is done on this machine.
+    secret
+        An organiser's file of at least 32 secret bytes, which makes the dataset a sealed challenge.
     """
     if secret is not None and Path(secret) == Path():  # as from an unset shell variable
         raise InputError("the secret's file name is empty; name the file, or leave it out to make an open dataset")
@@ -73,7 +90,21 @@ def materialize(
     skies: SkyChoice = None,
     scheduler: str | None = None,
 ) -> None:
-    """Add the maps or patches layers to a store, from its alm."""
+    """Add the maps or patches layers to a store, from its alm, so that they are read and no longer computed.
+
+    Parameters
+    ----------
+    store
+        The dataset: a folder or an S3 URL.
+    layers
+        "maps", "patches" or both.
+    rotations
+        How many rotations the patches layer holds. By default, the recipe's `stored_rotations`.
+    splits, skies
+        By default, every sky that the store holds. `skies` is a number (the first N of each split) or names.
+    scheduler
+        The address of a dask cluster. By default, the work is done on this machine.
+    """
     found = Store.open(store, allow_unfinished=True)
     for unit in found.archive.manifest.pending:
         if unit_parts(unit)[1] in ("alm", FIDUCIAL_UNIT, FOOTPRINT_UNIT):

@@ -19,10 +19,28 @@ from delensbench.storage.variable import Variable
 
 
 def open_dataset(store: StorePath, split: str, chunks: dict[str, int] | None = None) -> xr.Dataset:
-    """The skies of a split that a folder or URL holds, with every map and every rotation.
+    """The skies of a split that a store holds, with every map and rotation: read where stored, computed where not.
 
-    A selection reads only the chunks that it touches. As in `xarray.open_dataset`, `chunks={}` gives
-    dask arrays, here with one chunk per map.
+    Parameters
+    ----------
+    store
+        The dataset: a folder or a URL.
+    split
+        "train", "val", "test" or "ood".
+    chunks
+        As in `xarray.open_dataset`, `{}` gives dask arrays, here with one chunk per map.
+
+    Returns
+    -------
+    A lazy Dataset, of which a selection reads only the chunks that it touches. Its fields are T, E and B, in μK.
+
+    - `observed` and `unlensed` are NESTED maps (sky, field, cells).
+    - `observed_patches` and `unlensed_patches` are (sky, rotation, patch, field, y, x).
+    - `observed_alm`, `lensed_alm` and `unlensed_alm` are (sky, field, lm), and `phi_alm` is (sky, lm), in rad².
+    - `spectra` are each sky's theory C_ℓ, (sky, spectrum, ell).
+    - A survey also has `observed_tqu` (sky, stokes, cells), and `hits` and `score_window` (cells).
+
+    The sealed splits of a challenge have only what was observed.
     """
     source = Store.open(store)
     if "," in split:

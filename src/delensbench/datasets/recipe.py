@@ -113,6 +113,46 @@ def default_lmax_drawn(lmax: int) -> int:
 
 
 class Recipe(Settings):
+    """Everything that defines a dataset. `load_recipe` reads one from TOML, whose keys are these attributes.
+
+    Only `name`, `nside` and `lmax` are required.
+
+    Attributes
+    ----------
+    name
+        A label of at most 60 characters.
+    seed
+        Each gives another dataset.
+    nside
+        The HEALPix resolution, a power of two from 16 to 8192. A map has 12·nside² pixels.
+    lmax
+        The highest multipole of the data, from 32 to 2·nside.
+    lmax_drawn
+        The highest multipole that is drawn and lensed. By default, max(lmax + 1024, 2560).
+    cosmology
+        The fiducial parameters: those of `Cosmology`, without `lensing_amplitude`.
+    instrument
+        `beam_fwhm` in arcmin, and `noise_t` and `noise_p` in μK·arcmin.
+    survey
+        The footprint, 1/f noise and foregrounds of a cut sky. Without it, the full sky has white noise.
+    skies
+        How many there are in `train`, `val`, `test` and `ood`.
+    grid
+        The training skies' values of `As`, `r` and `w`. Val and test are drawn inside their ranges.
+    shifts
+        The ways in which ood skies differ from the fiducial one. The skies take them in turn.
+    rotations
+        The (lon, lat) of each, in degrees. The first is (0, 0).
+    seal
+        For a sealed challenge, a one-way hash of the organiser's secret. `generate` sets it.
+    layers
+        Those that `generate` stores by default.
+    stored_rotations
+        How many rotations the patches layer holds by default.
+    mirrors
+        The addresses of published copies, for `download`.
+    """
+
     name: str = Field(min_length=1, max_length=60)
     seed: int = Field(0, ge=0, strict=True)
     nside: int = Field(ge=16, le=MAX_NSIDE, strict=True)
@@ -120,12 +160,12 @@ class Recipe(Settings):
     lmax_drawn: int = Field(0, ge=0, le=20000, strict=True)  # 0 stands for the default
     cosmology: CosmologySettings = CosmologySettings()
     instrument: InstrumentSettings = InstrumentSettings()
-    survey: SurveySettings | None = None  # without it, the full sky with white noise
+    survey: SurveySettings | None = None
     skies: SkyCounts = SkyCounts()
     grid: TrainingGrid = TrainingGrid()
     shifts: tuple[Shift, ...] = Field(SHIFTS, min_length=1, max_length=100)
     rotations: tuple[tuple[float, float], ...] = Field(ROTATIONS, min_length=1, max_length=360)
-    seal: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # a one-way hash of an organiser's secret
+    seal: str | None = Field(None, pattern="^[0-9a-f]{64}$")
     layers: tuple[Literal["alm", "maps", "patches"], ...] = ("alm", "maps", "patches")
     stored_rotations: int = Field(1, ge=1, strict=True)
     mirrors: tuple[str, ...] = Field((), repr=False)
@@ -164,23 +204,42 @@ class Recipe(Settings):
 
     @property
     def identity(self) -> str:
-        """The same for every copy of the dataset, however much of it is stored."""
+        """A hash of 16 hex digits, the same for every copy of the dataset, however much of it is stored."""
         physics = self.model_dump(mode="json", exclude=_NOT_IN_IDENTITY, exclude_none=True)
         canonical = json.dumps([GENERATOR_VERSION, physics], sort_keys=True)
         return hashlib.sha256(canonical.encode()).hexdigest()[:16]
 
     @property
     def fiducial(self) -> Cosmology:
+        """The cosmology whose spectra methods are given."""
         return Cosmology(**self.cosmology.model_dump())
 
     @property
     def footprint(self) -> Coverage:
+        """The part of the sky that is observed: all of it, or a survey's pixels with their hits and score window."""
         return survey_footprint(self.survey, self.nside, self.seed) if self.survey else FULL_SKY
 
     def sky_names(self, split: str) -> list[str]:
+        """The skies of one split.
+
+        Parameters
+        ----------
+        split
+            "train", "val", "test" or "ood".
+
+        Returns
+        -------
+        Their names, such as "test-000", in order.
+        """
         return [f"{split}-{index:03d}" for index in range(getattr(self.skies, split))]
 
     def all_skies(self) -> list[str]:
+        """The skies of every split.
+
+        Returns
+        -------
+        Their names, in the order train, val, test, ood.
+        """
         return [name for split in SPLITS for name in self.sky_names(split)]
 
 
@@ -193,7 +252,17 @@ def shipped_recipes() -> list[str]:
 
 
 def load_recipe(recipe: "Recipe | str | Path") -> Recipe:
-    """A shipped recipe by its name, or a TOML file."""
+    """Read and check a recipe.
+
+    Parameters
+    ----------
+    recipe
+        A shipped recipe's name, such as "lite", or a TOML file. A `Recipe` is returned as it is.
+
+    Returns
+    -------
+    The recipe, with its defaults filled in.
+    """
     if isinstance(recipe, Recipe):
         return recipe
     path = resources.DATASETS / f"{recipe}.toml" if recipe in shipped_recipes() else Path(recipe)

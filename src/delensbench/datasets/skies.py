@@ -168,8 +168,8 @@ def simulate_sky(recipe: Recipe | str | Path, seed: int = 0, cosmology: Cosmolog
 
     Returns
     -------
-    Its observed, lensed and unlensed alm in μK, and φ. For a survey it is a `SurveySky`, which also has the
-    pixel data and the hits.
+    Its observed, lensed and unlensed alm (3, lm) in μK, and φ (lm,) in rad². For a survey it is a `SurveySky`, which
+    also has the pixel data and the hits.
     """
     recipe = load_recipe(recipe)
     if seed < 0:

@@ -20,14 +20,39 @@ class SplitInfo:
 
 @dataclass(frozen=True)
 class StoreInfo:
+    """What a store holds, as `info` returns it.
+
+    Attributes
+    ----------
+    location
+        Its folder or URL, without any credentials.
+    recipe
+        The whole dataset's recipe, of which the store may hold a part.
+    identity
+        The dataset's hash.
+    coverage
+        The footprint, 1/f noise and foregrounds, in words.
+    format_version
+        The version of the store's layout.
+    libraries
+        The versions of the libraries that it was begun with, by name.
+    splits
+        For each split: `skies_in_recipe`, the names of the `skies` held, the counts `skies_with_maps` and `patch_sets`
+        (one for each rotation of each sky), whether it is `sealed`, and its `size` in bytes.
+    pending
+        The parts that were begun and not finished. It is empty for a finished store.
+    training_rms
+        The rms of T, E and B over the training skies held, in μK, under "observed" and "unlensed". None without them.
+    """
+
     location: str
     recipe: Recipe
     identity: str
-    coverage: str  # the footprint, 1/f noise and foregrounds, in words
+    coverage: str
     format_version: int
     libraries: dict[str, str]
     splits: dict[str, SplitInfo]
-    pending: list[str]  # not empty if the store is unfinished
+    pending: list[str]
     training_rms: dict[str, list[float]] | None
 
 
@@ -43,7 +68,17 @@ def describe_coverage(layout: Layout) -> str:
 
 
 def info(store: StorePath) -> StoreInfo:
-    """Describe a dataset store, finished or not."""
+    """Describe a dataset store, finished or not, from its manifest alone.
+
+    Parameters
+    ----------
+    store
+        A folder or a URL.
+
+    Returns
+    -------
+    Its recipe, and what it holds of each split.
+    """
     found = Store.open(store, allow_unfinished=True)
     manifest, recipe = found.archive.manifest, found.recipe
     splits = {}

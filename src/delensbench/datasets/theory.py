@@ -38,7 +38,7 @@ def theory_spectra(cosmology: Cosmology, lmax: int) -> Spectra:
 
     Returns
     -------
-    Raw C_ℓ from ℓ = 0, in μK²; φ is in rad².
+    The C_ℓ from ℓ = 0 to `lmax`, in μK²; φ is in rad².
     """
     if not 2 <= lmax <= MAX_LMAX:
         raise InputError(f"lmax must be from 2 to {MAX_LMAX}, not {lmax}")

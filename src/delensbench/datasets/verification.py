@@ -13,7 +13,19 @@ _BYTES_PER_MODE = 60  # of one sky's alm in memory, over lmax²
 
 
 def verify(store: StorePath, scheduler: str | None = None) -> list[str]:
-    """Read a whole dataset store, and describe each part that is unfinished, missing, damaged or wrong."""
+    """Read a whole dataset store, and check its completeness, checksums and fingerprints.
+
+    Parameters
+    ----------
+    store
+        A folder or a URL.
+    scheduler
+        The address of a dask cluster. By default, the work is done on this machine.
+
+    Returns
+    -------
+    A sentence for each part that is unfinished, missing, damaged or wrong. The list is empty if there is none.
+    """
     found = Store.open(store, allow_unfinished=True)
     manifest = found.archive.manifest
     unfinished = [f"{unit}: it is not written yet; run the command that began it again" for unit in manifest.pending]

@@ -45,10 +45,24 @@ def microkelvin_per_unit(written: object, stated: "Conventions", default: str | 
 
 @dataclass(frozen=True)
 class Conventions:
-    """What a user states about their files. Each overrides the file's header."""
+    """What a user states about their files. Each overrides the file's header, and None leaves it to the header.
 
-    unit: str | None = None  # K, mK or uK
-    ordering: str | None = None  # RING or NESTED
-    polarization: str | None = None  # COSMO or IAU
-    columns: str | None = None  # such as "T,E,B"; a "-" leaves a column out
-    allow_uncorrelated: bool = False  # for a control that ignores the observation
+    Parameters
+    ----------
+    unit
+        "K", "mK", "uK" or "nK", of CMB temperature.
+    ordering
+        The order of the HEALPix pixels: "RING" or "NESTED".
+    polarization
+        The convention for the sign of U: "COSMO" or "IAU".
+    columns
+        What the file holds, in order, such as "T,E,B". A "-" leaves a column out.
+    allow_uncorrelated
+        Accept predictions that do not follow the observed sky, as a control's may not.
+    """
+
+    unit: str | None = None
+    ordering: str | None = None
+    polarization: str | None = None
+    columns: str | None = None
+    allow_uncorrelated: bool = False

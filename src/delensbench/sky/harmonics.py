@@ -37,7 +37,19 @@ def per_coefficient(per_ell: np.ndarray, lmax: int) -> np.ndarray:
 
 
 def filter_alm(alm: np.ndarray, per_ell: np.ndarray) -> np.ndarray:
-    """Multiply (..., lm) by a function of ℓ of shape (..., ℓ)."""
+    """Multiply each coefficient by a function of its ℓ, as a beam or any other isotropic filter does.
+
+    Parameters
+    ----------
+    alm
+        Coefficients (..., lm), in any unit.
+    per_ell
+        The factors (..., ℓ), from ℓ = 0 to at least the band limit of `alm`. The leading axes broadcast.
+
+    Returns
+    -------
+    The filtered coefficients (..., lm).
+    """
     return alm * per_coefficient(per_ell, alm_lmax(alm))
 
 
@@ -56,7 +68,17 @@ def resize_alm(alm: np.ndarray, lmax: int) -> np.ndarray:
 
 
 def cross_spectrum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """C_ℓ of two sets of shape (..., lm), summed in double precision."""
+    """The mean over m of Re(conj(a) · b) at each ℓ, summed in double precision.
+
+    Parameters
+    ----------
+    a, b
+        Coefficients (..., lm) of the same shape.
+
+    Returns
+    -------
+    C_ℓ (..., ℓ) from ℓ = 0, in the product of their units.
+    """
     lmax = alm_lmax(a)
     total = np.zeros((*a.shape[:-1], lmax + 1))
     start = 0
@@ -69,6 +91,17 @@ def cross_spectrum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def power_spectrum(alm: np.ndarray) -> np.ndarray:
+    """The mean square of the coefficients at each ℓ.
+
+    Parameters
+    ----------
+    alm
+        Coefficients (..., lm).
+
+    Returns
+    -------
+    C_ℓ (..., ℓ) from ℓ = 0, in the square of their unit.
+    """
     return cross_spectrum(alm, alm)
 
 

@@ -81,12 +81,36 @@ def analyse_ring(maps: np.ndarray, spin: int, lmax: int) -> np.ndarray:
 
 
 def alm_to_maps(alm: np.ndarray, nside: int) -> np.ndarray:
-    """NESTED float32 scalar maps (..., pixel) of alm (..., lm)."""
+    """Make a scalar map of each set of coefficients. So T, E and B alm give T, E and B maps, not T, Q and U.
+
+    Parameters
+    ----------
+    alm
+        Coefficients (..., lm).
+    nside
+        The maps' resolution, a power of two.
+
+    Returns
+    -------
+    NESTED float32 maps (..., 12·nside²), in the unit of `alm`.
+    """
     return synthesize_in_order(alm, nested_index(nside))
 
 
 def maps_to_alm(maps: np.ndarray, lmax: int) -> np.ndarray:
-    """Alm (..., lm) of NESTED scalar maps (..., pixel), for lmax ≤ 2·nside."""
+    """Analyse scalar maps: the inverse of `alm_to_maps`.
+
+    Parameters
+    ----------
+    maps
+        NESTED maps (..., 12·nside²) of the whole sphere.
+    lmax
+        The highest multipole, at most 2·nside.
+
+    Returns
+    -------
+    Coefficients (..., lm), complex64, in the unit of `maps`.
+    """
     return analyse_in_order(maps, nested_index(map_nside(maps.shape[-1])), lmax)
 
 

@@ -12,31 +12,94 @@ _FLAT_BELOW = 30
 
 @dataclass(frozen=True)
 class Instrument:
-    """A Gaussian beam and white noise."""
+    """A Gaussian beam and white noise. That of a survey's sky is a subclass, whose `noise` also has a 1/f part.
 
-    beam_fwhm: float = 7.9  # arcmin
-    noise_t: float = 1.5  # μK·arcmin
-    noise_p: float = 2.1  # μK·arcmin, in each of Q and U
+    Parameters
+    ----------
+    beam_fwhm
+        The beam's full width at half maximum, in arcmin.
+    noise_t
+        The noise level of T, in μK·arcmin.
+    noise_p
+        That of each of Q and U, and so of E and B, in μK·arcmin.
+    """
+
+    beam_fwhm: float = 7.9
+    noise_t: float = 1.5
+    noise_p: float = 2.1
 
     def beam(self, lmax: int) -> np.ndarray:
-        """b_ℓ, the same for T, E and B."""
+        """The factor by which the beam damps each multipole, the same for T, E and B.
+
+        Parameters
+        ----------
+        lmax
+            The highest multipole.
+
+        Returns
+        -------
+        b_ℓ (lmax + 1,), which is 1 at ℓ = 0.
+        """
         ell = np.arange(lmax + 1)
         return np.exp(-ell * (ell + 1) * (self.beam_fwhm * ARCMIN) ** 2 / (16 * np.log(2)))
 
     def noise(self, lmax: int) -> np.ndarray:
-        """The noise spectra (field, ℓ) of the observed map where hits = 1, in μK²."""
+        """The noise spectra of the observed map, where hits = 1.
+
+        Parameters
+        ----------
+        lmax
+            The highest multipole.
+
+        Returns
+        -------
+        N_ℓ of T, E and B, (3, lmax + 1), in μK².
+        """
         return self.white_noise(lmax)
 
     def white_noise(self, lmax: int) -> np.ndarray:
+        """The part of `noise` that is the same at every ℓ ≥ 2.
+
+        Parameters
+        ----------
+        lmax
+            The highest multipole.
+
+        Returns
+        -------
+        N_ℓ of T, E and B, (3, lmax + 1), in μK².
+        """
         levels = (np.array([self.noise_t, self.noise_p, self.noise_p]) * ARCMIN) ** 2
         return np.outer(levels, np.arange(lmax + 1) >= 2)
 
     def deconvolved_noise(self, lmax: int) -> np.ndarray:
-        """The noise spectra (field, ℓ) once the beam is divided out."""
+        """The noise spectra once the beam is divided out.
+
+        Parameters
+        ----------
+        lmax
+            The highest multipole.
+
+        Returns
+        -------
+        N_ℓ / b_ℓ² of T, E and B, (3, lmax + 1), in μK².
+        """
         return self.noise(lmax) / self.beam(lmax) ** 2
 
     def observe(self, alm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Beam × sky + noise, for T, E and B alm."""
+        """Observe a full sky.
+
+        Parameters
+        ----------
+        alm
+            T, E and B, (3, lm), in μK.
+        rng
+            The generator that the noise is drawn from.
+
+        Returns
+        -------
+        Beam × sky + noise, (3, lm), in μK.
+        """
         lmax = alm_lmax(alm)
         observed = filter_alm(white_alm(rng, 3, lmax), np.sqrt(self.noise(lmax)))
         observed += filter_alm(alm, self.beam(lmax))

@@ -24,56 +24,90 @@ class ForegroundModel(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """All that a method may know of a sky. Maps are NESTED, in μK, and still smoothed by the beam."""
+    """All that a method may know of a sky. `run` makes one for each, and passes it to the method.
 
-    alm: np.ndarray  # T, E and B, (3, lm); on a cut sky, of the data times a smooth taper
+    Maps are NESTED, in μK, and still have the beam and the noise in.
+
+    Parameters
+    ----------
+    alm
+        The observed T, E and B, (3, lm), in μK. On a cut sky, they are those of the data times a smooth taper.
+    nside
+        The resolution of the maps, which have 12·nside² pixels.
+    instrument
+        This sky's beam and noise levels.
+    spectra
+        The theory spectra of the fiducial cosmology, not of this sky's own. They may go beyond `lmax`.
+    rotations
+        The dataset's, each (lon, lat) in degrees.
+    footprint
+        The part of the sky that is observed.
+    pixels
+        On a cut sky, T, Q and U at the footprint's cells, (3, cell), in μK. `tqu` has them as whole maps.
+    foreground_model
+        What gives `foregrounds`: the fiducial model, or that fitted to a user's map.
+    """
+
+    alm: np.ndarray
     nside: int
     instrument: Instrument
-    spectra: Spectra  # of the fiducial cosmology, not of this sky's
+    spectra: Spectra
     rotations: tuple[Rotation, ...] = ROTATIONS
     footprint: Coverage = FULL_SKY
-    pixels: np.ndarray | None = None  # T, Q and U at the footprint's cells
-    foreground_model: ForegroundModel | None = None  # the fiducial one, or that fitted to a user's map
+    pixels: np.ndarray | None = None
+    foreground_model: ForegroundModel | None = None
 
     @property
     def lmax(self) -> int:
+        """The highest multipole of `alm`."""
         return alm_lmax(self.alm)
 
     @cached_property
     def maps(self) -> np.ndarray:
-        """T, E and B, (3, pixel)."""
+        """The T, E and B maps of `alm`, (3, pixel), in μK."""
         return alm_to_maps(self.alm, self.nside)
 
     @cached_property
     def tqu(self) -> np.ndarray:
-        """T, Q and U in the COSMO convention, (3, pixel). They have no taper, and are 0 where unobserved."""
+        """T, Q and U in the COSMO convention, (3, pixel), in μK. They have no taper, and are 0 where unobserved."""
         if isinstance(self.footprint, Footprint) and self.pixels is not None:
             return self.footprint.as_maps(self.pixels)
         return alm_to_tqu(self.alm, self.nside)
 
     @cached_property
     def hits(self) -> np.ndarray:
-        """A map (pixel) that the noise's variance is divided by: 0 where unobserved, and all 1 on a full sky."""
+        """A map (pixel,) that the noise's variance is divided by: 0 where unobserved, and all 1 on a full sky."""
         if isinstance(self.footprint, Footprint):
             return self.footprint.as_maps(self.footprint.hits)
         return np.ones(12 * self.nside**2, np.float32)
 
     @property
     def foregrounds(self) -> np.ndarray:
-        """Their fiducial TT, EE and BB spectra without the beam, (3, ℓ)."""
+        """The foregrounds' model TT, EE and BB spectra without the beam, (3, lmax + 1), in μK². 0 if there are none."""
         return self.foreground_model.spectra(self.lmax) if self.foreground_model else np.zeros((3, self.lmax + 1))
 
     @property
     def beam(self) -> np.ndarray:
-        """b_ℓ up to lmax."""
+        """The factor b_ℓ by which the beam damps each multipole, (lmax + 1,)."""
         return self.instrument.beam(self.lmax)
 
     @property
     def noise(self) -> np.ndarray:
-        """The noise spectra of T, E and B where hits = 1, (3, ℓ)."""
+        """The noise spectra of T, E and B where hits = 1, (3, lmax + 1), in μK²."""
         return self.instrument.noise(self.lmax)
 
     def first_rotations(self, count: int) -> tuple[Rotation, ...]:
+        """The rotations for an ensemble.
+
+        Parameters
+        ----------
+        count
+            From 1 to the number of `rotations`.
+
+        Returns
+        -------
+        The first `count` of them, each (lon, lat) in degrees.
+        """
         if not isinstance(count, int) or not 1 <= count <= len(self.rotations):
             raise InputError(f"rotations must be from 1 to {len(self.rotations)}, not {count!r}")
         return self.rotations[:count]

@@ -61,13 +61,33 @@ def as_images(blocks: np.ndarray) -> np.ndarray:
 
 
 def cut_patches(maps: np.ndarray) -> np.ndarray:
-    """Patches (192, [field,] y, x) of NESTED maps ([field,] pixel)."""
+    """Cut maps into their 192 square images. No pixel is interpolated, lost or repeated.
+
+    Parameters
+    ----------
+    maps
+        NESTED maps (pixel,) or (field, pixel), in any unit.
+
+    Returns
+    -------
+    Patches (192, y, x) or (192, field, y, x), of nside / 4 pixels a side.
+    """
     side = patch_side(map_nside(maps.shape[-1]))
     return np.moveaxis(as_images(maps.reshape(*maps.shape[:-1], PATCH_COUNT, side**2)), -3, 0)
 
 
 def stitch_patches(patches: np.ndarray) -> np.ndarray:
-    """The inverse of `cut_patches`."""
+    """Join patches into maps: the exact inverse of `cut_patches`.
+
+    Parameters
+    ----------
+    patches
+        All of a sky's, (192, y, x) or (192, field, y, x), in any unit.
+
+    Returns
+    -------
+    NESTED maps (pixel,) or (field, pixel).
+    """
     side = _side_of(patches)
     rows = _as_rows(patches)
     blocks = rows.reshape(*rows.shape[:-1], PATCH_COUNT, side**2)
@@ -75,7 +95,19 @@ def stitch_patches(patches: np.ndarray) -> np.ndarray:
 
 
 def alm_to_patches(alm: np.ndarray, nside: int) -> np.ndarray:
-    """Patches (192, [field,] y, x) of alm ([field,] lm)."""
+    """Make patches of coefficients: `alm_to_maps` and `cut_patches` in one step.
+
+    Parameters
+    ----------
+    alm
+        Coefficients (lm,) or (field, lm).
+    nside
+        The resolution, a power of two. A patch has nside / 4 pixels a side.
+
+    Returns
+    -------
+    Patches (192, y, x) or (192, field, y, x), float32, in the unit of `alm`.
+    """
     return _as_patches(synthesize_in_order(alm, patch_index(nside)), patch_side(nside))
 
 

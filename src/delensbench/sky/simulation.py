@@ -22,7 +22,19 @@ _FOREGROUND_MARGIN = np.radians(5)  # beyond the footprint, so that their own ed
 
 @dataclass(frozen=True, eq=False)
 class Sky:
-    """T, E and B alm (3, lm) in μK, and φ alm (lm). All are zero at ℓ < 2."""
+    """One simulated sky with its truth, as `simulate_sky` returns it. On the full sky, all alm are zero at ℓ < 2.
+
+    Parameters
+    ----------
+    observed_alm
+        Beam × lensed + noise: T, E and B, (3, lm), in μK.
+    lensed_alm
+        T, E and B after lensing, without beam or noise, (3, lm), in μK.
+    unlensed_alm
+        T, E and B before lensing, (3, lm), in μK. This B is the primordial one.
+    phi_alm
+        The lensing potential, (lm,), in rad².
+    """
 
     observed_alm: np.ndarray
     lensed_alm: np.ndarray
@@ -35,19 +47,27 @@ ALM_NAMES = tuple(field.name for field in fields(Sky))
 
 @dataclass(frozen=True, eq=False)
 class SurveySky(Sky):
-    """A sky as a survey saw it. `observed_alm` are those of the tapered data, and the truth covers the sphere."""
+    """A `Sky` as a survey saw it. `observed_alm` are those of the tapered data, and the truth covers the sphere.
+
+    Parameters
+    ----------
+    footprint
+        The survey's pixels, with their hits and score window.
+    pixels
+        T, Q and U at the footprint's cells, (3, cell), in μK and 0 in the holes.
+    """
 
     footprint: Footprint
-    pixels: np.ndarray  # T, Q and U at the footprint's cells, 0 in the holes
+    pixels: np.ndarray
 
     @property
     def observed_tqu(self) -> np.ndarray:
-        """NESTED maps (3, pixel) in μK, 0 where unobserved."""
+        """T, Q and U as NESTED maps (3, pixel) in μK, 0 where unobserved."""
         return self.footprint.as_maps(self.pixels)
 
     @property
     def hits(self) -> np.ndarray:
-        """A NESTED map (pixel)."""
+        """A NESTED map (pixel,) that the noise's variance is divided by, 0 where unobserved."""
         return self.footprint.as_maps(self.footprint.hits)
 
 

@@ -9,7 +9,27 @@ from delensbench.sky.harmonics import filter_alm, safe_divide, white_alm
 
 @dataclass(frozen=True)
 class Cosmology:
-    """Flat wCDM with one 0.06 eV neutrino. The defaults are Planck 2018's, with r = 0.005."""
+    """Flat wCDM with one 0.06 eV neutrino. The defaults are Planck 2018's, with r = 0.005.
+
+    Parameters
+    ----------
+    As
+        The amplitude of the primordial density fluctuations' power.
+    ns
+        The tilt of that power with scale. 1 is the same power at every scale.
+    r
+        The tensor-to-scalar ratio, which scales the power of primordial B.
+    w
+        Dark energy's pressure over its density. −1 is a cosmological constant.
+    H0
+        The expansion rate today, in km/s/Mpc.
+    ombh2, omch2
+        The densities of baryons and of cold dark matter, as Ω h².
+    tau
+        The optical depth to reionization.
+    lensing_amplitude
+        A factor on the power of φ.
+    """
 
     As: float = 2.1e-9
     ns: float = 0.9665
@@ -19,35 +39,73 @@ class Cosmology:
     ombh2: float = 0.02242
     omch2: float = 0.11933
     tau: float = 0.0561
-    lensing_amplitude: float = 1.0  # scales the power of φ
+    lensing_amplitude: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class Spectra:
-    """Raw C_ℓ from ℓ = 0, in μK² (φ is in rad²), scalar plus tensor."""
+    """Theory spectra, scalar plus tensor: C_ℓ from ℓ = 0, without the factor ℓ(ℓ+1)/2π.
 
-    unlensed: np.ndarray  # TT, EE, BB, TE; BB is primordial
-    lensed: np.ndarray  # TT, EE, BB, TE
-    potential: np.ndarray  # φφ, φT, φE
+    Parameters
+    ----------
+    unlensed
+        TT, EE, BB and TE before lensing, (4, lmax + 1), in μK². This BB is the primordial one.
+    lensed
+        The same after lensing.
+    potential
+        φφ, φT and φE, (3, lmax + 1), for φ in rad² and T and E in μK.
+    """
+
+    unlensed: np.ndarray
+    lensed: np.ndarray
+    potential: np.ndarray
 
     @property
     def lmax(self) -> int:
+        """The highest multipole."""
         return self.unlensed.shape[1] - 1
 
     @property
     def lensing_bb(self) -> np.ndarray:
+        """The BB that lensing adds, (lmax + 1,), in μK²."""
         return self.lensed[2] - self.unlensed[2]
 
     def up_to(self, lmax: int) -> "Spectra":
-        """A copy, cut at `lmax`."""
+        """Cut the spectra at a multipole.
+
+        Parameters
+        ----------
+        lmax
+            The highest to keep.
+
+        Returns
+        -------
+        A copy.
+        """
         return Spectra.from_table(self.as_table()[:, : lmax + 1])
 
     def as_table(self) -> np.ndarray:
-        """All spectra as one array, in the order of SPECTRUM_NAMES."""
+        """All spectra as one array, as a store holds them.
+
+        Returns
+        -------
+        The rows of `unlensed`, `lensed` and `potential` in turn, (11, lmax + 1).
+        """
         return np.concatenate([getattr(self, field.name) for field in fields(self)])
 
     @classmethod
     def from_table(cls, table: np.ndarray) -> "Spectra":
+        """The inverse of `as_table`.
+
+        Parameters
+        ----------
+        table
+            An array (11, lmax + 1), such as one sky's `spectra` in `open_dataset`.
+
+        Returns
+        -------
+        Spectra that share its memory.
+        """
         return cls(*np.split(table, [4, 8]))
 
 
