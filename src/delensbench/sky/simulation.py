@@ -51,6 +51,8 @@ class SurveySky(Sky):
 
     Parameters
     ----------
+    observed_alm, lensed_alm, unlensed_alm, phi_alm
+        As for `Sky`.
     footprint
         The survey's pixels, with their hits and score window.
     pixels
