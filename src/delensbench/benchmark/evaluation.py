@@ -325,8 +325,10 @@ def _collect(dataset: Store, results: dict[str, _SkyResult]) -> Evaluation:
 def _mean_spectra(results: dict[str, _SkyResult], lmax: int) -> BinnedSpectra:
     split = split_of(next(iter(results)))
     spectra = [result.scores.spectra for sky, result in results.items() if split_of(sky) == split]
-    values = {
-        field: {kind: np.mean([one[field][kind] for one in spectra], axis=0).tolist() for kind in kinds}
-        for field, kinds in spectra[0].items()
-    }
+    values: dict[str, dict[str, list[float]]] = {}
+    for field, kinds in spectra[0].items():
+        values[field] = {}
+        for kind in kinds:
+            of_each_sky = [one_sky[field][kind] for one_sky in spectra]
+            values[field][kind] = np.mean(of_each_sky, axis=0).tolist()
     return BinnedSpectra(split=split, ell=bin_centres(lmax).tolist(), values=values)

@@ -47,13 +47,16 @@ def _score_patch(prediction: np.ndarray, truth: np.ndarray) -> tuple[float, floa
     p = np.subtract(prediction / extent, p_mean, out=planes[1])
     np.multiply(t, p, out=planes[2])
     np.add(t * t, p * p, out=planes[3])
+    # From here on, each is a mean under the window about every pixel.
     t, p, product, squares = _smooth(planes)
-    structure = (2 * (product - t * p) + _K2**2) / (squares - t * t - p * p + _K2**2)
+    covariance = product - t * p
+    summed_variances = squares - t * t - p * p
+    structure = (2 * covariance + _K2**2) / (summed_variances + _K2**2)
     t += t_mean
     p += p_mean
-    structure *= (2 * t * p + _K1**2) / (t * t + p * p + _K1**2)
+    luminance = (2 * t * p + _K1**2) / (t * t + p * p + _K1**2)
     error = float(np.square((prediction - truth) / extent).mean())
-    return float(structure.mean()), -10 * np.log10(error) if error else np.inf
+    return float((structure * luminance).mean()), -10 * np.log10(error) if error else np.inf
 
 
 def ssim_and_psnr(prediction: np.ndarray, truth: np.ndarray) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """`open_dataset`: a split as a lazy xarray Dataset, read where stored and computed where not."""
 
-import itertools
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
@@ -132,20 +131,26 @@ class _LazyArray(xr.backends.BackendArray):
         return out[tuple(0 if np.isscalar(part) else slice(None) for part in key)]
 
     def _fill(self, out: np.ndarray, picked: dict[str, np.ndarray]) -> None:
+        """Read the picked indices file by file. Outer dimensions, such as sky and field, choose the file."""
         variable = self.variable
-        along, *others = (picked[dim] for dim in variable.file_dims)
-        length = variable.chunk_shape[0]
-        if len(along) == variable.file_shape[0] and (np.diff(along) == 1).all():
-            chunks = np.arange(variable.chunks_per_file)
-            within: Any = slice(None)
-        else:
-            chunks, place = np.unique(along // length, return_inverse=True)
-            within = place * length + along % length
+        rows, *inner_indices = (picked[dim] for dim in variable.file_dims)
+        chunks, rows_in_chunks = self._chunks_holding(rows)
         outer = {dim: indices for dim, indices in picked.items() if dim not in variable.file_dims}
-        for places in itertools.product(*(range(len(indices)) for indices in outer.values())):
-            at = dict(zip(outer, places))
-            values = self._read(chunks, **{dim: int(outer[dim][place]) for dim, place in at.items()})
-            values = values.reshape(-1, *variable.file_shape[1:])[within]
-            for axis, indices in enumerate(others, 1):
+        for places in np.ndindex(*map(len, outer.values())):
+            place_in_out = dict(zip(outer, places))
+            file_position = {dim: int(outer[dim][place]) for dim, place in place_in_out.items()}
+            values = self._read(chunks, **file_position)
+            values = values.reshape(-1, *variable.file_shape[1:])[rows_in_chunks]
+            for axis, indices in enumerate(inner_indices, 1):
                 values = values.take(indices, axis)
-            out[tuple(at.get(dim, slice(None)) for dim in picked)] = values
+            out[tuple(place_in_out.get(dim, slice(None)) for dim in picked)] = values
+
+    def _chunks_holding(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+        """The chunks that hold these rows of a file's first axis, and where the rows are once those are joined."""
+        variable = self.variable
+        is_whole_file = len(rows) == variable.file_shape[0] and (np.diff(rows) == 1).all()
+        if is_whole_file:
+            return np.arange(variable.chunks_per_file), slice(None)
+        rows_per_chunk = variable.chunk_shape[0]
+        chunks, place_of_chunk = np.unique(rows // rows_per_chunk, return_inverse=True)
+        return chunks, place_of_chunk * rows_per_chunk + rows % rows_per_chunk

@@ -59,7 +59,10 @@ def select_skies(
     if isinstance(skies, int):
         if skies < 1:
             raise InputError(f"the number of skies must be at least 1, not {skies}")
-        names = [name for split in wanted for name in [n for n in names if split_of(n) == split][:skies]]
+        first_of_each = []
+        for split in wanted:
+            first_of_each += [name for name in names if split_of(name) == split][:skies]
+        names = first_of_each
     elif skies is not None:
         names = choose("sky", skies, tuple(names))
     if not names:
@@ -110,9 +113,10 @@ def describe_sky(recipe: Recipe, name: str, secret: bytes | None = None) -> SkyI
         return replace(fiducial, cosmology=replace(recipe.fiducial, As=grid.As[row], r=grid.r[column], w=w))
 
     *fractions, size = _uniform(sky_seed(recipe, name, "parameters", secret), 4)
-    inside = {
-        key: min(values) + fraction * (max(values) - min(values)) for (key, values), fraction in zip(grid, fractions)
-    }
+    inside = {}
+    for (parameter, training_values), fraction in zip(grid, fractions):
+        lowest, highest = min(training_values), max(training_values)
+        inside[parameter] = lowest + fraction * (highest - lowest)
     drawn = replace(fiducial, cosmology=replace(recipe.fiducial, **inside))
     if split != "ood":
         return drawn

@@ -89,11 +89,12 @@ def _spin_pairs(*matrices: np.ndarray) -> list[tuple[int, int, float, list[np.nd
     """Spins s and t, a multiplicity and the elements. (−s, −t) adds the same as (s, t), so it is left out."""
     in_spins = [_in_spins(matrix) for matrix in matrices]
     pairs = [(0, 0, 1.0), (0, 1, 2.0), (1, 0, 2.0), (1, 1, 2.0), (1, 2, 2.0)]
-    return [
-        (_SPINS[i], _SPINS[j], count, [matrix[i, j] for matrix in in_spins])
-        for i, j, count in pairs
-        if all(matrix[i, j].any() for matrix in in_spins)
-    ]
+    terms = []
+    for i, j, count in pairs:
+        elements = [matrix[i, j] for matrix in in_spins]
+        if all(element.any() for element in elements):
+            terms.append((_SPINS[i], _SPINS[j], count, elements))
+    return terms
 
 
 def _trace(a: np.ndarray, b: np.ndarray, lmax: int, adjoint: bool) -> np.ndarray:

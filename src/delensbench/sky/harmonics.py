@@ -107,6 +107,7 @@ def power_spectrum(alm: np.ndarray) -> np.ndarray:
 
 def inner_product(a: np.ndarray, b: np.ndarray) -> float:
     """∫ a·b over the sphere, summed over fields, in double precision."""
+    # As pairs of floats, a dot product is Re(conj(a) · b). Each m > 0 counts twice, since it also stands for −m.
     x, y = (np.atleast_2d(alm).view(np.float32) for alm in (a, b))
     m_zero = slice(2 * (alm_lmax(a) + 1))
     total = partial(np.einsum, "ij,ij->", dtype=np.float64)

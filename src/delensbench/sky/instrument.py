@@ -138,4 +138,6 @@ class TabulatedInstrument(Instrument):
 
 def gaussian_fwhm(beam: np.ndarray, ell: int) -> float:
     """In arcmin, of the Gaussian beam that has this b_ℓ at one ℓ."""
-    return float(np.sqrt(abs(np.log(max(beam[ell], 1e-300))) * 16 * np.log(2) / (ell * (ell + 1))) / ARCMIN)
+    damping = abs(np.log(max(beam[ell], 1e-300)))  # ℓ(ℓ+1) FWHM² / (16 ln 2)
+    fwhm_squared = damping * 16 * np.log(2) / (ell * (ell + 1))
+    return float(np.sqrt(fwhm_squared) / ARCMIN)
