@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint benchmark board
+.PHONY: demo test test-slow lint docs benchmark board
 
 demo: .venv/.base
 	$(BIN)/delensbench demo
@@ -17,6 +17,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# mkdocs empties its folder first, so MANUAL must be new, empty or an earlier manual.
+MANUAL ?= build/manual
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict --site-dir "$(MANUAL)"
 
 # SIZE is lite, paper or untuned. The table gathers the latest timings of every size.
 SIZE ?= lite
@@ -35,6 +40,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+.venv/.docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[docs]"
+	touch $@ .venv/.base
+
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@ .venv/.base
+	touch $@ .venv/.base .venv/.docs

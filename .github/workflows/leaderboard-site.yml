@@ -22,9 +22,14 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: pip install .
+      - run: pip install ".[docs]"
       # Set the repository variable REVEAL_SEALED to true once every sealed challenge among the entries has ended.
-      - run: delensbench leaderboard build --out site ${{ vars.REVEAL_SEALED == 'true' && '--reveal-sealed' || '' }}
+      - run: >-
+          delensbench leaderboard build --out site --manual-url manual/ --repository-url "$REPOSITORY_URL"
+          ${{ vars.REVEAL_SEALED == 'true' && '--reveal-sealed' || '' }}
+        env:
+          REPOSITORY_URL: ${{ github.server_url }}/${{ github.repository }}
+      - run: mkdocs build --strict --site-dir site/manual
       - uses: actions/upload-pages-artifact@v5
         with:
           path: site
