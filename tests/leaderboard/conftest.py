@@ -5,6 +5,8 @@ import pytest
 from support import CARD, TINY
 
 import delensbench
+from delensbench.benchmark.scores import summarize
+from delensbench.leaderboard.entries import read_entry
 
 HOSTILE = ["<script>alert(1)</script>", "../x", "=1+1", "$\\oops$ | [a](javascript:alert(1))"]
 
@@ -42,6 +44,32 @@ def shared_entries(tiny, store, wiener, tmp_path_factory):
         )
     delensbench.submit(tiny, wiener, "wiener", folder / "entries")
     return folder / "entries"
+
+
+@pytest.fixture(scope="session")
+def made_up(shared_entries):
+    """Makes an entry of `tiny` with any name, time and R or A_lens: one number, or one for each sky."""
+    good = read_entry(next(shared_entries.glob("*--good.json")))
+
+    def make(name, left, seconds=None, role="method", version=2, description="A test.", **dataset):
+        scores = [
+            score.model_copy(update={"value": left(score.sky) if callable(left) else left})
+            if score.metric in ("a_lens", "residual")
+            else score
+            for score in good.evaluation.scores
+        ]
+        changes = {
+            "scores": scores,
+            "summary": summarize(scores, good.evaluation.shifts),
+            "evaluator_version": version,
+            "dataset": good.evaluation.dataset.model_copy(update=dataset),
+        }
+        card = good.method.model_copy(update={"name": name, "seconds_per_sky": seconds, "description": description})
+        return good.model_copy(
+            update={"method": card, "role": role, "evaluation": good.evaluation.model_copy(update=changes)}
+        )
+
+    return make
 
 
 @pytest.fixture

@@ -94,6 +94,23 @@ def test_a_rivals_scatter_cannot_widen_a_tie(shared_entries, spoilt):
     assert [row.label for row in board.rows("test")] == ["1", "2"]
 
 
+def test_a_shift_has_ranks_of_its_own(made_up):
+    steady, fragile = made_up("steady", 0.5), made_up("fragile", lambda sky: 0.6 if sky == "ood-001" else 0.2)
+    (board,) = make_boards([steady, fragile])
+    firsts = {str(skies): board.rows(*skies)[0].entry.method.name for skies in board.views}
+    assert firsts == {"test": "fragile", "ood": "fragile", "ood: no-tensors": "fragile", "ood: more-noise": "steady"}
+    assert [row.label for row in board.rows("ood", "more-noise")] == ["1", "2"]
+
+
+def test_boards_come_in_a_fixed_order_whatever_their_sizes(made_up):
+    shipped = ["lite", "survey-lite", "paper", "survey-deep"]
+    found = [made_up("a", 0.5, identity=delensbench.load_recipe(name).identity) for name in reversed(shipped)]
+    found += [made_up(name, 0.5) for name in "abc"] + [made_up("a", 0.5, version=1, identity="0" * 16)]
+    boards = make_boards(found)
+    assert [board.dataset.name for board in boards] == [*shipped, "tiny", "tiny"]
+    assert [board.key for board in make_boards(reversed(found))] == [board.key for board in boards]
+
+
 def test_other_datasets_and_evaluator_versions_get_boards_of_their_own(entries):
     entry = read_entry(next(entries.iterdir()))
     evaluation = entry.evaluation

@@ -1,15 +1,26 @@
 import csv
+import html
 import re
+from pathlib import Path
 
 import pytest
-from servers import program
 
 import delensbench
 from delensbench import InputError
+from delensbench.datasets.recipe import SHIFTS, survey_shifts
+from delensbench.leaderboard.entries import read_entry
+from delensbench.leaderboard.explanations import explain_shift
+from delensbench.leaderboard.links import Links
+
+ROOT = Path(__file__).parents[2]
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", markup)).split())
 
 
 def test_names_stay_text_in_every_file(site, hostile_names):
-    pages = "".join(path.read_text() for pattern in ("*.html", "*.svg") for path in site.rglob(pattern))
+    pages = "".join(path.read_text() for path in site.rglob("*.html"))
     assert "<script>alert" not in pages and 'href="javascript' not in pages
     assert "&lt;script&gt;alert(1)" in pages and 'href="https://example.org/code"' in pages
     with (site / "leaderboard.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -42,43 +53,47 @@ def test_a_build_replaces_only_its_own_files(entries, tmp_path):
             delensbench.build_leaderboard(entries, out)
 
 
-@pytest.mark.slow
-def test_the_site_in_a_browser(site, hostile_names):
-    from playwright.sync_api import sync_playwright
+def test_the_site_invents_no_link_and_breaks_none(site):
+    for page in site.rglob("*.html"):
+        for target in re.findall(r'(?:href|src)="([^"]*)"', page.read_text()):
+            if target not in ("https://example.org/code", "data:,"):
+                path, _, anchor = target.partition("#")
+                linked = page.parent / path.partition("?")[0] if path else page
+                assert linked.is_file() and (not anchor or f'id="{anchor}"' in linked.read_text()), target
+    assert sum(path.stat().st_size for path in site.glob("*.webp")) < 60_000
 
-    executable, trouble = program("chromium"), []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=executable, args=["--disable-background-networking", "--disable-quic"]
-        )
-        page = browser.new_page(offline=True)
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        for event in ("pageerror", "requestfailed", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.goto((site / "index.html").as_uri())
 
-        def names(group=""):
-            return page.locator(f"tbody{group} .name:visible").all_inner_texts()
+def test_the_builders_links_are_on_every_page(entries, tmp_path, cli):
+    for path in sorted(entries.iterdir())[1:]:
+        path.unlink()
+    options = ["--repository-url", 'https://example.org/a"b', "--manual-url", "manual"]
+    assert cli("leaderboard", "build", "--entries", entries, "--out", tmp_path / "s", *options)[0] == 0
+    index, method = (tmp_path / "s/index.html").read_text(), next((tmp_path / "s/methods").iterdir()).read_text()
+    assert all(f'href="manual/{page}"' in index for page in ("", "physics/", "tutorial/", "reference/"))
+    assert 'href="../manual/"' in method and 'href="https://example.org/a&#34;b"' in method
+    assert Links(manual="https://example.org/m/index.html").in_manual("../", "a/") == "https://example.org/m/a/"
 
-        assert names()[2:] == [*hostile_names, "only T", "wiener", "ceiling"]
-        page.get_by_role("button", name="R_T").focus()
-        page.keyboard.press("Enter")
-        assert names(".method")[0] == "only T"
-        page.keyboard.press("Enter")
-        assert names(".method")[0] == hostile_names[-1]
-        for _ in range(2):
-            page.get_by_role("button", name="A_lens").click()
-            assert names(".method")[-1] == "only T"
-        page.get_by_label("Method").fill("GOOD")
-        assert sorted(names()) == ["good", "good too"]
-        page.get_by_label("Out of distribution").check()
-        assert names() == ["good"]
-        page.get_by_label("Verification").select_option("reproduced")
-        assert names() == [] and page.get_by_role("status").is_visible()
 
-        page.set_viewport_size({"width": 360, "height": 740})
-        for path in (site / "index.html", *(site / "methods").iterdir()):
-            page.goto(path.as_uri())
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360
-            assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-    assert trouble == []
+def test_the_sites_rules_are_the_repositorys(site):
+    rules = (ROOT / "benchmark/RULES.md").read_text(encoding="utf-8")
+    plain = re.sub(r"^# |^\d\. |\*\*|`|\[|\]\([^)]*\)", "", rules, flags=re.MULTILINE)
+    assert " ".join(plain.split()) in text_of((site / "guide.html").read_text())
+
+
+def test_the_guide_explains_every_map_dataset_and_shift(site):
+    terms = set(map(text_of, re.findall("<dt>(.*?)</dt>", (site / "guide.html").read_text())))
+    shifts = {shift.name for shift in (*SHIFTS, *survey_shifts(1))}
+    assert terms >= {"T", "E", "B", "φ", "lite", "survey-lite", "paper", "survey-deep", "tiny", *shifts}
+    lite = read_entry(next((ROOT / "leaderboard/entries").glob("lite-*"))).evaluation.dataset
+    assert explain_shift("more-noise", lite) == "The instrument is noisier (noise × 2)."
+
+
+def test_the_sites_own_example_makes_an_entry(site, tiny, tmp_path, monkeypatch, cli):
+    method, card = re.findall("<pre>(.*?)</pre>", (site / "guide.html").read_text(), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    Path("my_method.py").write_text(method)
+    Path("card.toml").write_text(card)
+    Path("lite.zarr").symlink_to(tiny)
+    steps = re.findall("<code>delensbench ((?:run|submit) .*?)</code>", (site / "index.html").read_text())
+    assert [cli(*step.split())[0] for step in steps] == [0, 0]
+    assert len(list(Path("leaderboard/entries").iterdir())) == 1

@@ -58,6 +58,9 @@ def test_a_type_checker_sees_the_real_types(tmp_path):
         ("info ~no-such-user/x", "cannot use the path"),
         ("export {tiny} ~no-such-user/x", "cannot use the path"),
         ("generate " + "x" * 300 + " {tmp}/s", "File name too long"),
+        ("leaderboard build --out {tmp}/s --repository-url github.com/a/b", "starts with https://"),
+        ("leaderboard build --out {tmp}/s --manual-url javascript:alert(1)", "a folder such as manual/"),
+        ("leaderboard build --out {tmp}/s --repository-url https://me:pw@example.org/a", "no user, password"),
         ("evaluate {tiny} {tmp} --check --json {tmp}/scores.json", "leave one of them out"),
     ],
 )
@@ -76,7 +79,12 @@ def test_running_out_of_memory_gets_one_message(cli, monkeypatch, error):
 def test_info_and_evaluate_print_their_tables(cli, tiny, wiener):
     assert re.search(r"test +2 of 2 +2 +4 ", cli("info", tiny)[1])
     output = cli("evaluate", tiny, wiener)[1]
-    assert re.search(r"test +2 +1.000 ± 0.000", output) and "more-noise" in output and "true B is zero" in output
+    assert "more-noise" in output and "true B is zero" in output and "PSNR T (dB)" in output
+    sigma_r = delensbench.evaluate(tiny, wiener, "test").find("sigma_r", "B")
+    value, error = re.search(r"test +2 +1.000 ± .* (\S+) ± (\S+) *\n", output).groups()
+    assert float(value) == pytest.approx(sigma_r.mean, rel=0.05)
+    assert float(error) == pytest.approx(sigma_r.error, rel=0.34)
+    assert not re.search(r"± 0\.0*\s", output)
 
 
 def test_the_guides_example_reaches_the_board(tiny, tmp_path):

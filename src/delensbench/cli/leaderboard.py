@@ -74,10 +74,16 @@ def build(
     reveal_sealed: Annotated[
         bool, Option("--reveal-sealed", help="Show sealed entries, with their skies' scores and the truth's spectra.")
     ] = False,
+    repository_url: Annotated[
+        str | None, Option(metavar="URL", help="Link to the repository that takes entries.")
+    ] = None,
+    manual_url: Annotated[
+        str | None, Option(metavar="URL", help="Link to the manual: an address, or a folder of the site as manual/.")
+    ] = None,
 ) -> None:
     """Write the static site, with Markdown and CSV tables."""
     from delensbench.cli.tables import print_board
 
-    for one in delensbench.build_leaderboard(entries, out, reveal_sealed):
+    for one in delensbench.build_leaderboard(entries, out, reveal_sealed, repository_url, manual_url):
         print_board(one)
     print(f"\nThe leaderboard is {out / 'index.html'}")

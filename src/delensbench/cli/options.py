@@ -33,7 +33,17 @@ AllowUncorrelated = Annotated[
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
-    """Values are JSON where they can be, and otherwise text."""
+    """Read the texts of --set.
+
+    Parameters
+    ----------
+    pairs
+        Each is KEY=VALUE.
+
+    Returns
+    -------
+    The values by key: JSON where they can be, and otherwise text.
+    """
     settings = {}
     for pair in pairs or ():
         key, equals, value = pair.partition("=")
@@ -74,7 +84,19 @@ def parse_noise(text: str) -> list[float]:
 
 
 def parse_numbers(text: str | None, option: str) -> list[float] | None:
-    """The numbers of an option such as --knee 1200,200. None if it was not given."""
+    """Read an option such as --knee 1200,200.
+
+    Parameters
+    ----------
+    text
+        Numbers with commas between, or None.
+    option
+        The option's name, for the message.
+
+    Returns
+    -------
+    The numbers. None if the option was not given.
+    """
     try:
         return None if text is None else [float(number) for number in text.split(",")]
     except ValueError:
@@ -82,13 +104,30 @@ def parse_numbers(text: str | None, option: str) -> list[float] | None:
 
 
 def names_file(text: str) -> bool:
-    """Whether an option that takes numbers or a file was given a file. A mistyped number, such as 7.9', is not one."""
+    """Tell a file from numbers, for an option that takes either.
+
+    Parameters
+    ----------
+    text
+        As it was typed.
+
+    Returns
+    -------
+    Whether it is meant as a file. A mistyped number, such as 7.9', is not.
+    """
     if re.fullmatch(r"[\d\s.,eE+-]*", text):
         return False
     return not re.match(r"[-+.]?\d", text) or Path(text).exists()
 
 
 def fail_on(problems: list[str]) -> None:
+    """End a command that has found problems, with one error that lists them.
+
+    Parameters
+    ----------
+    problems
+        A line for each. If there are none, nothing happens.
+    """
     if problems:
         count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
         raise InputError("\n- ".join([count, *problems]))

@@ -7,28 +7,46 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from delensbench.benchmark.columns import PAPER_METRICS, RANKING, SIGMA_R, format_paper_metrics, format_summary
+from delensbench.benchmark.columns import PAPER_METRICS, RANKING, SIGMA_R, format_means, format_summary
+from delensbench.leaderboard.tables import printable
 from delensbench.storage.location import format_size
 
 if TYPE_CHECKING:
     from delensbench.benchmark.evaluation import Evaluation
     from delensbench.datasets.summary import StoreInfo
+    from delensbench.leaderboard.comparison import Comparison
     from delensbench.leaderboard.ranking import Board
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    """Print a table, in which no cell is cut short or read as markup.
+
+    Parameters
+    ----------
+    title, header, rows
+        The text.
+    text_columns
+        How many columns, from the left, are not numbers.
+    """
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, label in enumerate(header):
         table.add_column(label, justify="left" if index < text_columns else "right", no_wrap=True)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     # Wide, so that a number is never cut short; without markup, so that users' names stay text.
-    console = Console(width=250, markup=False, emoji=False, highlight=False)
-    console.print(f"\n{title}", style="bold")
+    console = Console(width=10_000, markup=False, emoji=False, highlight=False)
+    console.print(f"\n{printable(title)}", style="bold")
     console.print(table)
 
 
 def print_store(info: "StoreInfo") -> None:
+    """Print a store's recipe, and what it holds of each split.
+
+    Parameters
+    ----------
+    info
+        From `info`.
+    """
     recipe = info.recipe
     instrument = recipe.instrument
     print(f"{recipe.name} ({info.identity}) in {info.location}, format {info.format_version}")
@@ -51,6 +69,13 @@ def print_store(info: "StoreInfo") -> None:
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
+    """Print every mean and its error, and why any metric is undefined.
+
+    Parameters
+    ----------
+    evaluation
+        From `evaluate`.
+    """
     dataset = evaluation.dataset
     print(f"{dataset.name} ({dataset.identity}): mean ± standard error over skies")
     if evaluation.from_phi_alone:
@@ -68,7 +93,7 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     ]
     print_table("Delensing (lower is better)", ["split", "skies", *(column.label for column in columns)], rows)
     shown = {(column.metric, column.field) for column in (*columns, *PAPER_METRICS)}
-    labels = {(column.metric, column.field): column.label for column in PAPER_METRICS}
+    labels = {(column.metric, column.field): column.heading for column in PAPER_METRICS}
     for row in evaluation.summary:
         if (row.metric, row.field) not in shown:
             _, low, high = row.metric.rsplit("_", 2)
@@ -86,10 +111,30 @@ def print_evaluation(evaluation: "Evaluation") -> None:
 
 
 def print_board(board: "Board") -> None:
+    """Print a board's ranking on the test skies, and the paper's metrics.
+
+    Parameters
+    ----------
+    board
+        From `build_leaderboard` or `demo`.
+    """
     rows = board.rows("test")
     dataset = board.dataset
     title = f"{dataset.name} ({dataset.identity}), evaluator {board.evaluator_version}, {dataset.test_skies} test skies"
     ranked = [[row.label, row.entry.method.name, *(format_summary(row.cells[c]) for c in RANKING)] for row in rows]
     print_table(f"{title}: lensing left", ["rank", "method", *(column.label for column in RANKING)], ranked, 2)
-    others = [[row.entry.method.name, *format_paper_metrics(row.cells, " ")] for row in rows]
-    print_table("The paper's metrics", ["method", "SSIM T E B", "PSNR T E B", "Γ TT EE BB"], others, 4)
+    others = [[row.entry.method.name, *format_means(row.cells, PAPER_METRICS)] for row in rows]
+    print_table("The paper's metrics", ["method", *(column.heading for column in PAPER_METRICS)], others)
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    """Print a comparison's table and its notes.
+
+    Parameters
+    ----------
+    comparison
+        From `compare`.
+    """
+    header, *rows = comparison.lines()
+    print_table(comparison.title, header, rows, len(header) - len(comparison.columns))
+    print("", *comparison.notes, sep="\n")

@@ -9,7 +9,6 @@ from delensbench.benchmark.columns import RANKING
 from delensbench.benchmark.evaluation import Evaluation, describe_dataset, evaluate
 from delensbench.benchmark.metrics import EVALUATOR_VERSION
 from delensbench.benchmark.scores import Absent, Score, Summary, summarize
-from delensbench.datasets.recipe import load_recipe, shipped_recipes
 from delensbench.datasets.skies import split_of
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import InputError
@@ -17,6 +16,7 @@ from delensbench.formats.conventions import Conventions
 from delensbench.leaderboard.entries import ENTRIES, Entry, read_entry, write_entry
 from delensbench.leaderboard.ranking import make_boards
 from delensbench.leaderboard.reserved import builtin_behind
+from delensbench.leaderboard.shipped import recipes_by_identity
 
 # Another machine's rounding moves a score by less than this.
 RESCORE_TOLERANCE = 1e-3
@@ -24,7 +24,17 @@ _RECORDABLE = ("re-scored", "reproduced")
 
 
 def load_entries(folder: str | Path) -> tuple[dict[Path, Entry], list[str]]:
-    """The sound entries in a folder, and what is wrong with the others."""
+    """Read and check a folder of entries.
+
+    Parameters
+    ----------
+    folder
+        Each of its .json files is an entry.
+
+    Returns
+    -------
+    The sound entries by their files, and a line for each problem with the others.
+    """
     if not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder of entries; name one with --entries")
     entries, problems = {}, []
@@ -50,9 +60,18 @@ def load_entries(folder: str | Path) -> tuple[dict[Path, Entry], list[str]]:
 
 
 def check_leaderboard(entries: str | Path = ENTRIES, submitted: Iterable[str | Path] = ()) -> list[str]:
-    """Every problem with the entries in a folder.
+    """Validate entries, recompute their summaries, and flag any that beat the oracle.
 
-    `submitted` are files from outside the maintainers, which may claim no verification or special role.
+    Parameters
+    ----------
+    entries
+        The folder of entries.
+    submitted
+        Those of its files that come from outside the maintainers, and so may claim no verification or special role.
+
+    Returns
+    -------
+    A line for each problem. Empty if there is none.
     """
     sound, problems = load_entries(entries)
     boards = {id(entry): board for board in make_boards(sound.values()) for entry in board.entries}
@@ -76,9 +95,9 @@ def _faults(entry: Entry, path: Path) -> Iterator[str]:
     builtin = builtin_behind(entry.method.name)
     if builtin and evaluation.evaluator_version > 1 and (entry.run and entry.run.method) != builtin[0]:
         yield f"it has the name of the built-in {builtin[0]}, and does not record a run of that method"
-    for known in map(describe_dataset, map(load_recipe, shipped_recipes())):
-        if known.identity == dataset.identity and known.model_copy(update={"name": dataset.name}) != dataset:
-            yield f"it misdescribes the dataset {known.name}"
+    recipe = recipes_by_identity().get(dataset.identity)
+    if recipe and describe_dataset(recipe).model_copy(update={"name": dataset.name}) != dataset:
+        yield f"it misdescribes the dataset {recipe.name}"
     yield from _coverage_faults(evaluation)
     expected = {_key(row): row for row in summarize(evaluation.scores, evaluation.shifts)}
     if Counter(map(_key, evaluation.summary)) != Counter(list(expected)) or not all(
@@ -131,8 +150,19 @@ def rescore_entry(
 ) -> list[str]:
     """Score an entry's predictions again, and list the differences.
 
-    If there are none, `record` writes a verification into the entry: "re-scored", or "reproduced" for
-    predictions that you made yourself from its code.
+    Parameters
+    ----------
+    entry_file
+        The entry's JSON file.
+    store, predictions, conventions
+        As for `evaluate`.
+    record
+        A verification to write into the entry if there is no difference: "re-scored", or "reproduced" for
+        predictions that you made yourself from its code.
+
+    Returns
+    -------
+    A line for each problem, such as a score that differs by more than 0.1%. Empty if there is none.
     """
     if record not in (None, *_RECORDABLE):
         raise InputError(f"a verification to record is {' or '.join(_RECORDABLE)}, not {record!r}")

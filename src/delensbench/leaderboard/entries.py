@@ -24,7 +24,7 @@ Verification = Literal["self-reported", "re-scored", "reproduced", "sealed"]
 VERIFICATIONS = {
     "self-reported": "scored by its submitter",
     "re-scored": "scored again from its predictions",
-    "reproduced": "its predictions were made again from its code",
+    "reproduced": "a maintainer made its predictions from its code and any published weights, and scored them",
     "sealed": "scored by the organiser of a sealed set",
 }
 
@@ -40,14 +40,32 @@ Prose = Annotated[str, Field(min_length=1, max_length=4000)]
 
 
 class MethodCard(Settings):
-    """What a submitter says of a method. `run` records settings, time and hardware itself."""
+    """What a submitter says of a method. `run` records settings, time and hardware itself.
+
+    Attributes
+    ----------
+    name
+        One line of at most 80 characters.
+    description, training_data
+        At most 4,000 characters each. The training data are "none" if there are none.
+    authors
+        One line.
+    code, paper
+        Links.
+    settings
+        Every setting that affects the score.
+    hardware
+        What the predictions were made on.
+    seconds_per_sky, threads
+        The time for one sky in seconds, and the CPU threads used.
+    """
 
     name: Annotated[Line, Field(max_length=80, pattern=r"\S")]
     description: Prose
-    training_data: Prose  # "none" if there is none
+    training_data: Prose
     authors: Line = ""
-    code: Line = ""  # a link
-    paper: Line = ""  # a link
+    code: Line = ""
+    paper: Line = ""
     settings: dict[Line, bool | int | float | Line] = Field({}, max_length=50)
     hardware: Line = ""
     seconds_per_sky: float | None = Field(None, gt=0, le=1e9)
@@ -55,25 +73,53 @@ class MethodCard(Settings):
 
     @property
     def thread_seconds(self) -> float | None:
-        """The cost of a sky, comparable between entries that used different numbers of threads."""
+        """The cost of a sky in seconds × threads, to compare runs on different numbers of them. None if unknown."""
         return self.seconds_per_sky and self.seconds_per_sky * (self.threads or 1)
 
 
 class RunSource(Settings):
-    """What `run` recorded of the code that made the predictions."""
+    """What `run` recorded of the code that made the predictions.
+
+    Attributes
+    ----------
+    method
+        The name that it was run by.
+    code_digest, settings_digest
+        SHA-256 digests. None for predictions of delensbench 0.1.
+    """
 
     method: Line
-    code_digest: str | None = Field(pattern="^[0-9a-f]{64}$")  # None for predictions of delensbench 0.1
+    code_digest: str | None = Field(pattern="^[0-9a-f]{64}$")
     settings_digest: str | None = Field(pattern="^[0-9a-f]{64}$")
 
 
 class Entry(Settings):
-    format_version: Literal[1, 2] = 2  # format 1 has no `run`
+    """One method's scores on one dataset.
+
+    Attributes
+    ----------
+    format_version
+        Format 1 has no `run`.
+    method
+        Its card.
+    role
+        "method", or "control" or "oracle", which are not ranked.
+    verification
+        Who made the predictions and the scores.
+    submitted
+        The day on which it was made.
+    run
+        What made the predictions. None for files.
+    evaluation
+        Every sky's scores, their summaries, and binned spectra.
+    """
+
+    format_version: Literal[1, 2] = 2
     method: MethodCard
     role: Role
     verification: Verification
     submitted: date
-    run: RunSource | None = None  # None for files
+    run: RunSource | None = None
     evaluation: Evaluation
 
     @property
@@ -89,17 +135,46 @@ def _slug(text: str) -> str:
 
 
 def entry_slug(method: str, dataset: str, identity: str, evaluator: int = EVALUATOR_VERSION) -> str:
+    """Name an entry's file and page.
+
+    Parameters
+    ----------
+    method, dataset
+        Their names, in any script.
+    identity, evaluator
+        The dataset's identity, and the evaluator's version.
+
+    Returns
+    -------
+    Lower-case letters, digits and hyphens. A name that loses characters gains a digest, to stay distinct.
+    """
     lost = "" if _slug(method) == method.lower() else "-" + hashlib.sha256(method.encode()).hexdigest()[:6]
     version = "" if evaluator == 1 else f"-v{evaluator}"
     return f"{_slug(dataset)}-{identity[:8]}{version}--{_slug(method)}{lost}"
 
 
 def shipped_cards() -> dict[str, Path]:
+    """Find the built-in methods' cards.
+
+    Returns
+    -------
+    Each TOML file, by the name of its folder.
+    """
     return {path.parent.name: path for path in resources.BASELINES.glob("*/card.toml")}
 
 
 def load_card(card: MethodCard | str | Path) -> MethodCard:
-    """A TOML file, or the card of a built-in method by its name."""
+    """Read a method's card.
+
+    Parameters
+    ----------
+    card
+        A TOML file, the name of a built-in method, or a card.
+
+    Returns
+    -------
+    The checked card.
+    """
     if isinstance(card, MethodCard):
         return card
     path = Path(card) if Path(card).is_file() else shipped_cards().get(str(card), Path(card))
@@ -107,15 +182,45 @@ def load_card(card: MethodCard | str | Path) -> MethodCard:
 
 
 def read_entry(path: Path) -> Entry:
+    """Read an entry.
+
+    Parameters
+    ----------
+    path
+        A JSON file of at most 16 MiB.
+
+    Returns
+    -------
+    The entry, checked against the schema alone. `load_entries` also checks its content.
+    """
     return validate(Entry, read_limited(path, MAX_ENTRY_BYTES).removeprefix(b"\xef\xbb\xbf"), path)
 
 
 def name_taken(path: Path) -> InputError:
+    """Refuse to replace an entry.
+
+    Parameters
+    ----------
+    path
+        The entry that exists.
+
+    Returns
+    -------
+    The error to raise.
+    """
     return InputError(f"{path} exists; pass --replace, or give the method another name")
 
 
 def write_entry(entry: Entry, path: Path, replace: bool = True) -> None:
-    """Write an entry, whole or not at all. Unless `replace`, only the first of several writers of a path succeeds."""
+    """Write an entry, whole or not at all.
+
+    Parameters
+    ----------
+    entry, path
+        The entry and its JSON file.
+    replace
+        If false, only the first of several writers of a path succeeds.
+    """
     # A line for each record, so that a change to one score is a change to one line.
     text = re.sub(r"\n {4,}(?=[^ ])|\n {3}(?=[}\]])", " ", entry.model_dump_json(indent=1))
     try:

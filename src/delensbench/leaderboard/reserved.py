@@ -18,13 +18,33 @@ def _cards_by_name() -> dict[str, str]:
 
 
 def builtin_behind(name: str) -> tuple[str, bool] | None:
-    """The built-in method that an entry of this name must be a run of, and whether rescaled."""
+    """Find the built-in method that a name is kept for.
+
+    Parameters
+    ----------
+    name
+        An entry's, in any case.
+
+    Returns
+    -------
+    The method that the entry must be a run of, and whether rescaled. None if the name is free.
+    """
     card = _cards_by_name().get(name.casefold())
     return None if card is None else (card.removesuffix(_RESCALED), card.endswith(_RESCALED))
 
 
 def require_own_predictions(name: str, made_by: MethodRecord | None, source: object) -> None:
-    """`made_by` is None for files."""
+    """Refuse a built-in method's name for predictions that its present code did not make.
+
+    Parameters
+    ----------
+    name
+        The entry's.
+    made_by
+        What `run` recorded. None for files.
+    source
+        The predictions, for the message.
+    """
     if (builtin := builtin_behind(name)) is None:
         return
     method, is_rescaled = builtin

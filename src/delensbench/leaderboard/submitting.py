@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from delensbench.benchmark.evaluation import evaluate
+from delensbench.benchmark.evaluation import Evaluation, evaluate
 from delensbench.benchmark.predictions import MethodRecord
 from delensbench.benchmark.sources import RunOutput, Source, open_predictions
 from delensbench.datasets.store import Store, StorePath
@@ -22,6 +22,7 @@ from delensbench.leaderboard.entries import (
     write_entry,
 )
 from delensbench.leaderboard.reserved import require_own_predictions
+from delensbench.leaderboard.shipped import lensed_curves
 from delensbench.redaction import public_value
 from delensbench.settings import validate
 
@@ -68,10 +69,18 @@ def submit(
         # Only its organiser holds the truth of a sealed set.
         verification="sealed" if recipe.seal else "self-reported",
         submitted=date.today(),
-        evaluation=evaluate(store, predictions, None, skies, conventions, scheduler),
+        evaluation=_with_lensed(evaluate(store, predictions, None, skies, conventions, scheduler), dataset),
     )
     write_entry(entry, path, replace)
     return path
+
+
+def _with_lensed(evaluation: Evaluation, dataset: Store) -> Evaluation:
+    """The site draws the lensed spectra beside a method's, and has only the entry to draw from."""
+    recipe, spectra = dataset.recipe, evaluation.spectra
+    lensed = lensed_curves([dataset.spectra(sky) for sky in recipe.sky_names(spectra.split)], recipe.lmax)
+    values = {field: kinds | {"lensed": lensed[field]} for field, kinds in spectra.values.items()}
+    return evaluation.model_copy(update={"spectra": spectra.model_copy(update={"values": values})})
 
 
 def _run_source(record: MethodRecord) -> RunSource:
@@ -94,15 +103,31 @@ def _required_skies(dataset: Store, source: Source) -> list[str]:
     return skies
 
 
-def _with_run(card: MethodCard, source: RunOutput, skies: list[str]) -> MethodCard:
-    """What `run` measured on these skies takes the place of what the card states, but it cannot see a GPU."""
+def measured_cost(source: RunOutput, skies: list[str]) -> dict[str, Any]:
+    """Read the time that `run` measured.
+
+    Parameters
+    ----------
+    source, skies
+        The predictions, and those of their skies to average.
+
+    Returns
+    -------
+    A card's `threads`, the commonest number used, and its `seconds_per_sky` with that many.
+    """
     runs = [source.store.sky_run(sky) for sky in skies]
     threads = statistics.mode(run.threads for run in runs)
-    measured = {
-        "settings": card.settings | _public_settings(source.store.record.method.settings),
-        "hardware": card.hardware or ", ".join(sorted({run.hardware for run in runs})),
+    return {
         "seconds_per_sky": statistics.fmean(run.seconds for run in runs if run.threads == threads),
         "threads": threads,
+    }
+
+
+def _with_run(card: MethodCard, source: RunOutput, skies: list[str]) -> MethodCard:
+    """What `run` measured on these skies takes the place of what the card states, but it cannot see a GPU."""
+    measured = measured_cost(source, skies) | {
+        "settings": card.settings | _public_settings(source.store.record.method.settings),
+        "hardware": card.hardware or ", ".join(sorted({source.store.sky_run(sky).hardware for sky in skies})),
     }
     return validate(MethodCard, card.model_dump() | measured, f"the settings of {source}")
 

@@ -12,7 +12,17 @@ METHODS = ("identity", "wiener", "prior-draw", "qe")
 
 
 def demo(out: str | Path = "delensbench-demo") -> Board:
-    """Generate the `demo` dataset in a folder, run and score the quick baselines, and build their site."""
+    """Generate the `demo` dataset in a folder, run and score the quick baselines, and build their site.
+
+    Parameters
+    ----------
+    out
+        The folder for the store, the predictions, the entries and the site.
+
+    Returns
+    -------
+    The baselines' board.
+    """
     folder = Path(out)
     store = folder / "demo.zarr"
     generate("demo", store)
