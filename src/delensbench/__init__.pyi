@@ -21,6 +21,7 @@ from .errors import StoreError as StoreError
 from .formats.conventions import Conventions as Conventions
 from .leaderboard.checks import check_leaderboard as check_leaderboard
 from .leaderboard.checks import rescore_entry as rescore_entry
+from .leaderboard.comparison import Comparison as Comparison
 from .leaderboard.entries import MethodCard as MethodCard
 from .leaderboard.ranking import Board as Board
 from .leaderboard.site import build_leaderboard as build_leaderboard
@@ -48,6 +49,7 @@ from .solver.delensing import delens_given as delens_given
 from .transfer.downloading import download as download
 from .transfer.export import export as export
 from .transfer.publishing import publish as publish
+from .workflows.compare import compare as compare
 from .workflows.delens import delens as delens
 from .workflows.demo import demo as demo
 from .workflows.run import run as run

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from delensbench.cli import data, delens, leaderboard, methods
+from delensbench.cli import compare, data, delens, leaderboard, methods
 from delensbench.errors import DelensbenchError
 from delensbench.log import log
 from delensbench.redaction import without_credentials
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (delens, methods, data, leaderboard):
+for module in (delens, methods, compare, data, leaderboard):
     app.add_typer(module.app)
 
 
@@ -35,6 +35,7 @@ class _StandardError(logging.Handler):
 
 
 def set_up_console() -> None:
+    """Send progress to standard error, and let standard output take any character."""
     # On Windows, redirected output has an encoding with no ℓ or σ.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     log.handlers, log.propagate = [_StandardError()], False
@@ -47,6 +48,13 @@ def _fail(message: object) -> NoReturn:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and exit. A mistake gets one message and the status 1.
+
+    Parameters
+    ----------
+    arguments
+        The words after `delensbench`. By default, the program's own.
+    """
     set_up_console()
     outer = exits_on_interrupt.set(True)
     try:
