@@ -8,12 +8,25 @@ from typing import Any
 import delensbench
 from delensbench.cli import set_up_console
 from delensbench.cli.tables import print_board
-from delensbench.leaderboard.entries import load_card
+from delensbench.leaderboard.entries import load_card, read_entry, write_entry
 from delensbench.leaderboard.ranking import newest_board
 from delensbench.settings import read_toml
 
 
 def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Path, folder: Path) -> None:
+    """Train a method if its plan says so, run it, and enter it as reproduced.
+
+    Parameters
+    ----------
+    card
+        The name of its card.
+    plan
+        Its table in the board's file: any of `method`, `settings`, `training` and `rescale_from`.
+    board
+        The board's file, parsed.
+    store, folder
+        The dataset, and where the weights, predictions and entries go.
+    """
     method, settings, runs = plan.get("method", card), plan.get("settings", {}), folder / "predictions"
     described = load_card(card)
     if "training" in plan:
@@ -28,11 +41,29 @@ def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Pa
     earlier = runs / f"{plan['rescale_from']}.zarr" if "rescale_from" in plan else None
     predictions = runs / f"{card}.zarr"
     delensbench.run(method, store, predictions, board["splits"], settings=settings, rescale_from=earlier, replace=True)
-    delensbench.submit(store, predictions, described, folder / "entries", replace=True)
+    path = delensbench.submit(store, predictions, described, folder / "entries", replace=True)
+    # `run` has just discarded whatever other code or weights had made, so every sky scored is this checkout's work.
+    entry = read_entry(path)
+    if entry.verification == "self-reported":  # a sealed entry stays sealed
+        write_entry(entry.model_copy(update={"verification": "reproduced"}), path)
 
 
 def reproduce(board: dict[str, Any], folder: Path, cards: list[str]) -> list[str]:
-    """What went wrong. One method that cannot run here, such as delensalot, does not stop the others."""
+    """Make a board's entries and site. One method that cannot run here, such as delensalot, stops no other.
+
+    Parameters
+    ----------
+    board
+        The board's file, parsed.
+    folder
+        Where the data, predictions, entries and site go.
+    cards
+        The entries to make.
+
+    Returns
+    -------
+    A line for each method that failed.
+    """
     store, problems = folder / "data.zarr", []
     delensbench.generate(board["recipe"], store, board["splits"], layers="alm")
     for card in cards:
@@ -46,6 +77,7 @@ def reproduce(board: dict[str, Any], folder: Path, cards: list[str]) -> list[str
 
 
 def main() -> None:
+    """Make the board that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("board", type=Path, help="a file in leaderboard/boards")
     parser.add_argument("folder", type=Path, help="where the data, predictions, entries and site go")

@@ -55,4 +55,5 @@ unetpp = {{ settings = {{ rotations = 1 }}, training = {{ epochs = 1, filters = 
     assert finished.returncode == 1 and "Error: delensalot-qe: cannot run no-such-python" in finished.stderr
     entries, problems = load_entries(tmp_path / "entries")
     assert len(entries) == 3 and not problems and (tmp_path / "site/index.html").exists()
+    assert {entry.verification for entry in entries.values()} == {"reproduced"}
     assert any("384 patches seen" in entry.method.training_data for entry in entries.values())
