@@ -1,6 +1,7 @@
 """Shuffled batches, the training step, and `train`."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -37,6 +38,26 @@ def test_batches_api(timer, patches):
     assert timer(READ, "api", lambda: sum(1 for _ in loader.epoch(0, 0, BATCHES))) == BATCHES
 
 
+KAPPA = {"inputs": "filtered_T,filtered_Q,filtered_U,hits", "targets": "kappa"}
+INPUT = {
+    "stored, T, E and B": {"rotations": 2},
+    "computed, one field": {"fields": "E", "rotations": list(range(2, 15))},
+    "computed, T, E and B": {"rotations": list(range(2, 15))},
+    "computed, T, Q, U and hits to κ": {**KAPPA, "rotations": 15},
+    "the same with two symmetries": {**KAPPA, "rotations": 15, "symmetries": "mirror,turn"},
+    "the same of fresh skies": {**KAPPA, "rotations": 15, "symmetries": "mirror,turn", "split": "fresh", "skies": 1},
+}
+
+
+@pytest.mark.parametrize("kind", INPUT)
+def test_training_input(timer, recipe, patches, kind):
+    """One whole epoch, from cold."""
+    area = (recipe.nside // 512) ** 2
+    loader = delensbench.PatchLoader(patches, **{"split": "test"} | INPUT[kind], batch_size=64 // area, normalize=False)
+    thousands = len(loader) * loader.batch_size * area / 1000
+    timer(f"1,000 patches of 128²: {kind}", "api", lambda: sum(1 for _ in loader), scale=1 / thousands)
+
+
 def plain_unetpp(keras):
     """The paper's network as a user would write it, in stock layers."""
     layers, inputs, nodes = keras.layers, keras.Input((None, None, 1)), {}
@@ -59,27 +80,30 @@ def plain_unetpp(keras):
 @pytest.mark.parametrize("way", ["peer", "api"])
 def test_training_step(timer, recipe, patches, way):
     """The peer has its batches ready in memory, and ours reads them from the store."""
-    from delensbench.baselines.unetpp import backend
     from delensbench.baselines.unetpp.config import Config
-    from delensbench.baselines.unetpp.network import build_unetpp
-    from delensbench.baselines.unetpp.trainer import compile_model, fit_batches
+    from delensbench.baselines.unetpp.network import build_network
+    from delensbench.learning import backend
 
     area = (recipe.nside // 512) ** 2
     processor, pixels, steps = ("GPU", 64, 150) if backend.on_gpu() else ("CPU", 8, 6)
     batch = max(1, pixels // area)
     loader = delensbench.PatchLoader(patches, "test", batch, "E", 2, normalize=False)
-    ours = build_unetpp(precision=backend.resolve_precision("auto"))
+    ours = build_network(Config(), 1, (1, 2, 3, 4), backend.resolve_precision("auto"))
     if way == "peer":
         model = plain_unetpp(backend.keras)
-        assert model.count_params() == ours.count_params()
+        assert model.count_params() == ours.model.count_params()
         pairs = [[np.moveaxis(values, 1, -1).copy() for values in pair] for pair in loader.epoch(0, 0, 6)]
         batches = itertools.cycle((x, (y,) * 4) for x, y in pairs)
+
+        def fit(steps):
+            data = backend.as_training_data(pair for pair in itertools.islice(batches, steps))
+            model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0)
+
     else:
-        model, batches = ours, itertools.chain.from_iterable(itertools.repeat(loader))
-        compile_model(model, Config())
-    fit_batches(model, batches, 2)
-    job = f"UNet++ training on a {processor}, per 128² pixels"
-    timer(job, way, fit_batches, model, batches, steps, scale=1 / (steps * batch * area))
+        ours.compile(Config())
+        fit = partial(ours.fit, itertools.chain.from_iterable(itertools.repeat(loader)))
+    fit(2)
+    timer(f"UNet++ training on a {processor}, per 128² pixels", way, fit, steps, scale=1 / (steps * batch * area))
 
 
 def test_train(both_ways, path, tmp_path):

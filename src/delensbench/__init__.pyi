@@ -1,8 +1,6 @@
-from .baselines.unetpp.config import TrainingRecord as TrainingRecord
 from .benchmark.evaluation import Evaluation as Evaluation
 from .benchmark.evaluation import check_predictions as check_predictions
 from .benchmark.evaluation import evaluate as evaluate
-from .benchmark.method import patch_method as patch_method
 from .benchmark.plots import plot as plot
 from .datasets.generation import generate as generate
 from .datasets.generation import materialize as materialize
@@ -26,7 +24,10 @@ from .leaderboard.entries import MethodCard as MethodCard
 from .leaderboard.ranking import Board as Board
 from .leaderboard.site import build_leaderboard as build_leaderboard
 from .leaderboard.submitting import submit as submit
+from .learning.config import TrainingRecord as TrainingRecord
 from .learning.loaders import PatchLoader as PatchLoader
+from .learning.own_model import train_model as train_model
+from .learning.patch_method import patch_method as patch_method
 from .sky.harmonics import cross_spectrum as cross_spectrum
 from .sky.harmonics import filter_alm as filter_alm
 from .sky.harmonics import power_spectrum as power_spectrum

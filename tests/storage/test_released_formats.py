@@ -10,9 +10,10 @@ import xarray as xr
 from support import relative_error
 
 import delensbench
+from delensbench.baselines.unetpp.config import Record
 from delensbench.baselines.unetpp.features import Features
-from delensbench.baselines.unetpp.weights import load_record
 from delensbench.leaderboard.entries import read_entry
+from delensbench.learning.weights import load_record
 
 CARD = delensbench.MethodCard(name="mine", description="Old predictions.", training_data="none")
 
@@ -60,7 +61,7 @@ def test_released_weights_predict_the_same_and_their_training_resumes(archive, m
     delensbench.run(method, "store", "again.zarr", settings={"weights": method, "rotations": 1})
     then, now = (xr.open_zarr(path, group="test").alm.fillna(0).values for path in (f"{method}.zarr", "again.zarr"))
     assert relative_error(now, then) < 1e-4
-    earlier = load_record(tmp_path / method)
+    earlier = load_record(tmp_path / method, Record)
     (before,) = earlier.progress.values()
     (after,) = delensbench.train(earlier.config, "store", method, {"epochs": 2}).progress.values()
     assert after.steps == 2 * before.steps and after.validation[:-1] == before.validation

@@ -1,19 +1,14 @@
-"""What a method is given, what it returns, and the helper for methods that work on patches."""
+"""What a method is given, and what it returns."""
 
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import wraps
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from delensbench.choices import choose
-from delensbench.errors import InputError, MethodError
-from delensbench.sky.harmonics import FIELDS
-from delensbench.sky.observation import Observation
-from delensbench.sky.rotations import rotation_ensemble
+from delensbench.errors import InputError
 
 # T, E and B as an array of NESTED maps (3, pixel) or of alm (3, lm); or a dict of fields, each a map or alm.
 # The fields are those of formats/fields.py. A template may also be its Q and U maps, (2, pixel).
@@ -53,41 +48,3 @@ def as_method(function: Method | Callable[..., Output]) -> Method:
     if isinstance(function, Method):
         return function
     return Method(function, getattr(function, "__name__", type(function).__name__))
-
-
-def patch_method(
-    predict: Callable[[np.ndarray], np.ndarray], fields: str = "T,E,B", rotations: int = 30
-) -> Callable[..., Output]:
-    """Make a method of a function on patches, through the rotation ensemble.
-
-    Parameters
-    ----------
-    predict
-        Takes the observed patches (patch, field, y, x) in μK, and returns the same shape. It is given all 192, or
-        those that touch a survey's footprint.
-    fields
-        Some of T, E and B, in the order of the field axis.
-    rotations
-        How many rotations are averaged, unless a setting of that name says otherwise.
-
-    Returns
-    -------
-    A function of an Observation, for `run`.
-    """
-    names = choose("field", fields, FIELDS, keep_order=True)
-
-    def checked(patches: np.ndarray) -> np.ndarray:
-        predicted = np.asarray(predict(patches))
-        if predicted.shape != patches.shape:
-            raise MethodError(
-                f"the function on patches returned shape {predicted.shape}, not (patch, field, y, x) = {patches.shape}"
-            )
-        return predicted
-
-    @wraps(predict, assigned=("__name__", "__doc__"), updated=())
-    def method(observation: Observation, rotations: int = rotations) -> Output:
-        alm = observation.alm[[FIELDS.index(name) for name in names]]
-        angles, patches = observation.first_rotations(rotations), observation.footprint.touched_patches
-        return dict(zip(names, rotation_ensemble(checked, alm, observation.nside, angles, patches)))
-
-    return method

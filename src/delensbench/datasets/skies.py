@@ -13,6 +13,7 @@ from delensbench.datasets.recipe import SPLITS, Recipe, Shift, load_recipe
 from delensbench.datasets.theory import theory_spectra
 from delensbench.errors import InputError
 from delensbench.settings import read_limited
+from delensbench.sky.footprint import Coverage
 from delensbench.sky.foregrounds import Foregrounds
 from delensbench.sky.instrument import GroundInstrument, Instrument
 from delensbench.sky.simulation import Sky, simulate
@@ -183,3 +184,11 @@ def simulate_sky(recipe: Recipe | str | Path, seed: int = 0, cosmology: Cosmolog
     spectra = theory_spectra(cosmology or info.true_cosmology, recipe.lmax_drawn)
     fields_seed = sky_seed(recipe, name, "fields")
     return simulate(spectra, info.instrument, recipe.lmax, fields_seed, recipe.footprint, info.foregrounds)
+
+
+def fresh_sky(recipe: Recipe, footprint: Coverage, seed: int, number: int) -> tuple[Instrument, Sky]:
+    """One of an endless series of training skies. They take the training grid's cosmologies in turn."""
+    info = describe_sky(recipe, f"train-{number}")
+    spectra = theory_spectra(info.true_cosmology, recipe.lmax_drawn)
+    fields_seed = sky_seed(recipe, f"fresh-{seed}-{number}", "fields")
+    return info.instrument, simulate(spectra, info.instrument, recipe.lmax, fields_seed, footprint, info.foregrounds)

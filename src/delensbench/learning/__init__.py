@@ -1,1 +1,1 @@
-"""Loaders for people who train networks."""
+"""For people who train networks: named channels, loaders, one trainer, and a network as a method."""

@@ -3,7 +3,7 @@
 A rotation is (lon, lat) in degrees and acts as `healpy.Rotator(rot=[lon, lat]).rotate_alm` does.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import ducc0
 import numpy as np
@@ -16,8 +16,8 @@ Rotation = tuple[float, float]
 PatchChoice = Callable[[Rotation], list[int]]
 
 _DISTINCT = [(lon, lat) for lon in (0.0, 60.0, 120.0) for lat in (0.0, 60.0, -30.0, 30.0, -60.0)]
-# Longitudes −180° … 120° by latitudes −60° … 60°. Rotation k + 15 cuts the same patches as rotation k.
 ROTATIONS: tuple[Rotation, ...] = (*_DISTINCT, *((lon - 180, 0.0 - lat) for lon, lat in _DISTINCT))
+"""The 30 default rotations, as (lon, lat) in degrees. Rotation k + 15 cuts the same patches as rotation k."""
 
 # Half a turn about the pole moves each HEALPix face two places along its row of four.
 _HALF_TURN = np.roll(np.arange(PATCH_COUNT).reshape(3, 4, 16), 2, axis=1).ravel()
@@ -32,7 +32,21 @@ def _turn(alm: np.ndarray, first: float, tilt: float, last: float) -> np.ndarray
 
 
 def rotate_alm(alm: np.ndarray, rotation: Rotation, inverse: bool = False) -> np.ndarray:
-    """Rotate alm ([field,] lm), or undo that rotation."""
+    """Rotate scalar fields exactly, as `healpy.Rotator(rot=[lon, lat]).rotate_alm` does.
+
+    Parameters
+    ----------
+    alm
+        The coefficients ([field,] lm), in any unit.
+    rotation
+        (lon, lat) in degrees.
+    inverse
+        Undo that rotation.
+
+    Returns
+    -------
+    Complex64 alm of the same shape.
+    """
     lon, lat = rotation
     return _turn(alm, 0, -lat, lon) if inverse else _turn(alm, -lon, lat, 0)
 
@@ -53,6 +67,11 @@ def tilings(rotations: Sequence[Rotation]) -> list[list[int]]:
     return list(groups.values())
 
 
+def distinct(rotations: Sequence[Rotation]) -> list[Rotation]:
+    """Without those that cut the same patches as an earlier one."""
+    return [rotations[members[0]] for members in tilings(rotations)]
+
+
 def _is_half_turned(lon: float) -> bool:
     return lon % 360 >= 180
 
@@ -63,7 +82,21 @@ def _tiling_of(rotation: Rotation) -> Rotation:
 
 
 def rotated_patches(alm: np.ndarray, nside: int, rotations: Sequence[Rotation]) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield (k, patches (192, [field,] y, x)) of alm ([field,] lm) for each rotation, in any order."""
+    """Cut scalar fields into patches at several rotations, sharing the work that they have in common.
+
+    Parameters
+    ----------
+    alm
+        The coefficients ([field,] lm), in any unit.
+    nside
+        Of the maps that are cut. A patch has nside / 4 pixels a side.
+    rotations
+        Each is (lon, lat) in degrees.
+
+    Returns
+    -------
+    An iterator, in any order, of each rotation's index and its patches (192, [field,] y, x).
+    """
     by_latitude: dict[float, list[tuple[float, list[int]]]] = {}
     for members in tilings(rotations):
         lon, lat = _tiling_of(rotations[members[0]])
@@ -117,12 +150,26 @@ def indexed_ensemble(
     patches: PatchChoice | None = None,
 ) -> np.ndarray:
     """`rotation_ensemble` for a function that is also told the rotation's index and the patches' numbers."""
-    total: np.ndarray | int = 0
-    for k, images in rotated_patches(alm, nside, rotations):
-        numbers = patches(rotations[k]) if patches else list(range(PATCH_COUNT))
-        predicted = np.asarray(predict(k, numbers, images[numbers]))  # a copy, which `predict` may write to
-        if len(numbers) < PATCH_COUNT:
-            some, predicted = predicted, np.zeros((PATCH_COUNT, *predicted.shape[1:]), np.float32)
-            predicted[numbers] = some
-        total = total + rotate_alm(patches_to_alm(predicted, alm_lmax(alm)), rotations[k], inverse=True)
+
+    def predictions() -> Iterator[tuple[int, np.ndarray]]:
+        for k, images in rotated_patches(alm, nside, rotations):
+            numbers = patches(rotations[k]) if patches else list(range(PATCH_COUNT))
+            predicted = np.asarray(predict(k, numbers, images[numbers]))  # a copy, which `predict` may write to
+            yield k, patches_to_alm(with_all_patches(predicted, numbers), alm_lmax(alm))
+
+    return mean_over_rotations(predictions(), rotations)
+
+
+def with_all_patches(some: np.ndarray, numbers: list[int]) -> np.ndarray:
+    """All 192 patches: `some` at these numbers, and zero elsewhere."""
+    if len(numbers) == PATCH_COUNT:
+        return some
+    patches = np.zeros((PATCH_COUNT, *some.shape[1:]), np.float32)
+    patches[numbers] = some
+    return patches
+
+
+def mean_over_rotations(rotated: Iterable[tuple[int, np.ndarray]], rotations: Sequence[Rotation]) -> np.ndarray:
+    """The mean of one set of alm for each rotation's index, once each has been rotated back."""
+    total = sum(rotate_alm(alm, rotations[k], inverse=True) for k, alm in rotated)
     return np.asarray(total) / np.float32(len(rotations))

@@ -6,16 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from delensbench.baselines.unetpp.config import Config, Network, TrainingRecord
+from delensbench.baselines.unetpp.config import Config, Job, Record
 from delensbench.baselines.unetpp.features import make_features, symmetric_views, target_alm, with_shear
-from delensbench.baselines.unetpp.weights import load_arrays, save_arrays
 from delensbench.datasets.store import Store
 from delensbench.errors import StoreError
-from delensbench.learning.loaders import Batch, PatchLoader
+from delensbench.learning.examples import Batch
+from delensbench.learning.loaders import PatchLoader
+from delensbench.learning.views import SYMMETRIES
+from delensbench.learning.weights import load_arrays, save_arrays
 from delensbench.sky.harmonics import map_variance, power_spectrum
 from delensbench.sky.rotations import rotated_patches
 from delensbench.solver.model import Model
-from delensbench.storage.jobs import Job, Task
+from delensbench.storage import jobs
 
 _BYTES_PER_MODE = 500
 
@@ -30,8 +32,8 @@ class Examples:
         """Compute the joint network's features once for each sky."""
         skies = self.store.skies([self.config.train_split, self.config.validation_split])
         missing = [sky for sky in skies if self.config.is_joint and not self._path(sky).exists()]
-        tasks = {sky: Task(partial(self._save_features, sky)) for sky in missing}
-        Job("Preparing", tasks, _BYTES_PER_MODE * self.store.recipe.lmax**2).run()
+        tasks = {sky: jobs.Task(partial(self._save_features, sky)) for sky in missing}
+        jobs.Job("Preparing", tasks, _BYTES_PER_MODE * self.store.recipe.lmax**2).run()
 
     def _path(self, sky: str) -> Path:
         return self.cache / f"{sky}.npz"
@@ -52,21 +54,17 @@ class Examples:
         inputs, targets = (np.sqrt(map_variance(power_spectrum(features[key]))) for key in ("inputs", "targets"))
         return np.where(inputs > 0, inputs, 1).tolist(), targets.tolist()
 
-    def loader(self, record: TrainingRecord, network: Network, training: bool) -> PatchLoader:
-        config = self.config
-        return PatchLoader(
-            self.store.archive.location,
-            config.train_split if training else config.validation_split,
-            config.batch_size,
-            network.fields,
-            network.rotations if training else network.rotations[:1],
-            seed=config.seed,
-            drop_remainder=training,  # a batch must divide among the devices
-            make_block=partial(self._block, record) if config.is_joint else None,
-            views=symmetric_views() if config.is_joint and training else (),
-        )
+    def loaders(self, record: Record, job: Job) -> tuple[PatchLoader, PatchLoader]:
+        config, location = self.config, self.store.archive.location
+        loader = partial(PatchLoader, location, batch_size=config.batch_size, fields=job.fields, seed=config.seed)
+        training = partial(loader, config.train_split, rotations=job.rotations, crop=config.crop)
+        validation = partial(loader, config.validation_split, rotations=job.rotations[:1])
+        if not config.is_joint:
+            return training(symmetries=SYMMETRIES if config.symmetries else None), validation()
+        make_block = partial(self._block, record)
+        return training(make_block=make_block, views=symmetric_views()), validation(make_block=make_block)
 
-    def _block(self, record: TrainingRecord, sky: str, rotation: int) -> Batch:
+    def _block(self, record: Record, sky: str, rotation: int) -> Batch:
         features, recipe = load_arrays(self._path(sky)), self.store.recipe
         scales = np.array(record.input_scales + record.target_scales, np.float32)
         alm = np.concatenate([features["inputs"], features["targets"]]) / scales[:, None]

@@ -1,18 +1,19 @@
 """What the joint network sees and predicts. Every channel but the shear is a scalar field on the sphere,
 so it rotates exactly. None is made from B below `B_LMIN`, which the network could otherwise copy and subtract."""
 
-import itertools
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
-import ducc0
 import numpy as np
 
-from delensbench.baselines.quadratic import estimate_phi
-from delensbench.learning.loaders import Batch, View
+from delensbench.baselines.quadratic import QuadraticEstimator
+from delensbench.learning.batching import View
+from delensbench.learning.examples import Batch
+from delensbench.learning.views import SYMMETRIES, Symmetry, combinations
 from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm
 from delensbench.sky.lensing import deflection_alm
-from delensbench.sky.patches import PATCH_COUNT, patch_index, patch_side
+from delensbench.sky.patch_frames import pixel_metric
+from delensbench.sky.patches import PATCH_COUNT
 from delensbench.sky.simulation import B_LMIN
 from delensbench.solver.delensing import fit_given
 from delensbench.solver.model import Isotropic, Model
@@ -40,7 +41,7 @@ def make_features(model: Model, quadratic: bool) -> Features:
     """The guess is `qe`'s if `quadratic`, and otherwise the plain Wiener filter's, with φ = 0."""
     lmax, plain = model.observation.lmax, model.plain_wiener * np.array([[1], [1], [0]], np.float32)
     if quadratic:
-        estimate = estimate_phi(model)
+        estimate = QuadraticEstimator(model).estimate()
         phi, fit = estimate.wiener, fit_given(model, estimate.wiener, estimate.lensed, is_lensed=True)
         guess, filtered = fit.fields_and_template(), fit.lensing.adjoint(fit.solution.filtered, with_b=True)
         convergence, changes = deflection_alm(deflection_alm(resize_alm(phi, lmax))), [_low_b(guess - plain)]
@@ -60,38 +61,21 @@ def target_alm(guess: np.ndarray, unlensed: np.ndarray, lensed: np.ndarray) -> n
 
 
 def symmetric_views() -> list[View]:
-    """The eight ways to mirror, half-turn and negate an example into one that is just as likely."""
-    return [
-        partial(_view, mirrored, turned, negated)
-        for mirrored, turned, negated in itertools.product((False, True), repeat=3)
-    ]
+    return [partial(_view, symmetry) for symmetry in combinations(SYMMETRIES)]
 
 
-def _view(mirrored: bool, turned: bool, negated: bool, example: Batch) -> Batch:
-    inputs, targets = (values.swapaxes(1, 2) if mirrored else values for values in example)
-    if turned:
-        inputs, targets = inputs[:, ::-1, ::-1], targets[:, ::-1, ::-1]
-    # B is a pseudoscalar, and φ does not change sign with the fields that it lenses.
-    field_signs = np.array([1, 1, -1 if mirrored else 1], np.float32)[:, None, None] * (-1 if negated else 1)
+def _view(symmetry: Symmetry, example: Batch) -> Batch:
+    inputs, targets = map(symmetry.move, example)
+    field_signs = symmetry.signs(["unlensed_T", "unlensed_E", "unlensed_B"])[:, None, None]
     signs = np.tile(field_signs, (len(inputs) // 3, 1, 1))
     signs[_CONVERGENCE] = signs[-SHEAR_CHANNELS:] = 1
     inputs = inputs * signs
-    if mirrored:
+    if symmetry.mirror:
         inputs[[-3, -1]] = inputs[[-1, -3]]
     return inputs, targets * field_signs
 
 
-def with_shear(patches: np.ndarray, numbers: list[int] | slice = slice(None)) -> np.ndarray:
-    """Append channels that say how HEALPix distorts each pixel of these patches (patch, channel, y, x)."""
-    return np.concatenate([patches, _pixel_shear(4 * patches.shape[-1])[numbers]], axis=1)
-
-
-@lru_cache(maxsize=1)
-def _pixel_shear(nside: int) -> np.ndarray:
-    """The metric in pixel coordinates, less that of a square pixel."""
-    base, side = ducc0.healpix.Healpix_Base(nside, "RING"), patch_side(nside)
-    shear = np.empty((PATCH_COUNT, SHEAR_CHANNELS, side, side), np.float32)
-    for patch, pixels in enumerate(patch_index(nside).reshape(PATCH_COUNT, side, side)):
-        dy, dx = np.gradient(base.pix2vec(pixels.astype(np.int64)) / np.sqrt(base.pix_area()), axis=(0, 1))
-        shear[patch] = (dx * dx).sum(-1) - 1, (dx * dy).sum(-1), (dy * dy).sum(-1) - 1
-    return shear
+def with_shear(patches: np.ndarray, numbers: list[int] | None = None) -> np.ndarray:
+    """Append the metric of each pixel of these patches (patch, channel, y, x), less that of a square pixel."""
+    metric = pixel_metric(4 * patches.shape[-1], numbers or list(range(PATCH_COUNT)))
+    return np.concatenate([patches, metric - np.array([1, 0, 1], np.float32)[:, None, None]], axis=1)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from delensbench.errors import InputError
@@ -17,7 +18,7 @@ try:
     import keras
 except ImportError as error:
     raise InputError(
-        f'UNet++ needs Keras and a backend ({error}). In the checkout, run `pip install ".[unet]"` for '
+        f'networks need Keras and a backend ({error}). In the checkout, run `pip install ".[unet]"` for '
         'TensorFlow, or `pip install ".[unet-jax]"` and set KERAS_BACKEND=jax'
     ) from error
 
@@ -32,7 +33,7 @@ def devices() -> list[str]:
         ]
     if keras.backend.backend() == "jax":
         return keras.distribution.list_devices()
-    raise InputError(f"UNet++ runs on Keras's tensorflow and jax backends, not on {keras.backend.backend()}")
+    raise InputError(f"networks run on Keras's tensorflow and jax backends, not on {keras.backend.backend()}")
 
 
 def on_gpu() -> bool:
@@ -95,19 +96,41 @@ def resolve_xla(xla: bool | str) -> bool:
     return on_gpu() or keras.backend.backend() == "jax" if xla == "auto" else bool(xla)
 
 
+@cache
+def _mirrored(names: tuple[str, ...]) -> Any:
+    """One for the process: a second would number its collectives as the first did, and they would be confused."""
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(names)
+
+
 @contextmanager
 def data_parallel(names: list[str]) -> Iterator[None]:
     """Models built inside split each batch among these devices."""
     if len(names) == 1:
         yield
     elif keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
-
-        with tf.distribute.MirroredStrategy(names).scope():
+        with _mirrored(tuple(names)).scope():
             yield
     else:
         with keras.distribution.DataParallel(devices=names).scope():
             yield
+
+
+def as_functional(model: Any, channels: int) -> Any:
+    """The model, with a known input even if it is a subclass or has not been built."""
+    if not isinstance(model, keras.Model):
+        raise InputError(f"the model must be a keras.Model, not a {type(model).__name__}")
+    if getattr(model, "inputs", None):
+        return model
+    inputs = keras.Input((None, None, channels))
+    return keras.Model(inputs, model(inputs))
+
+
+def copy_model(model: Any) -> Any:
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights())
+    return copy
 
 
 def as_training_data(batches: Generator[Any, None, None]) -> Any:

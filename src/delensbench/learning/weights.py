@@ -4,17 +4,20 @@ import io
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from delensbench.baselines.unetpp.config import TrainingRecord
 from delensbench.errors import InputError, StoreError
+from delensbench.learning.config import TrainingRecord
 from delensbench.settings import read_limited, validate
 from delensbench.storage.location import Folder
 
 RECORD = "weights.json"
 _MAX_RECORD_BYTES = 256 << 20
+
+Arrays = dict[str, np.ndarray]
+Record = TypeVar("Record", bound=TrainingRecord)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -23,7 +26,7 @@ def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     Folder(path.parent).write(path.name, [content.getbuffer()], durable=True)
 
 
-def load_arrays(path: Path) -> dict[str, np.ndarray]:
+def load_arrays(path: Path) -> Arrays:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
@@ -44,7 +47,8 @@ def save_record(folder: Path, record: TrainingRecord) -> None:
     Folder(folder).write(RECORD, [record.model_dump_json().encode(), b"\n"], durable=True)
 
 
-def load_record(folder: Path) -> TrainingRecord:
+def load_record(folder: Path, kind: type[Record]) -> Record:
     if not (folder / RECORD).is_file():
         raise InputError(f"{folder} has no {RECORD}; give the folder that `delensbench train` wrote")
-    return validate(TrainingRecord, read_limited(folder / RECORD, _MAX_RECORD_BYTES), folder / RECORD)
+    content = read_limited(folder / RECORD, _MAX_RECORD_BYTES)
+    return validate(kind, content, f"{folder / RECORD} is damaged, or is another method's")
