@@ -81,10 +81,18 @@ def test_to_delensalots_a_lens_api(timer, store, observation, a_lens):
 
 @pytest.mark.parametrize(
     ("job", "method", "settings"),
-    [(QUADRATIC, "qe", {"solve": False}), ("`run qe`", "qe", {}), ("`run iterative`", "iterative", {})],
-    ids=["template", "qe", "iterative"],
+    [
+        (QUADRATIC, "qe", {"solve": False}),
+        ("`run qe`", "qe", {}),
+        ("`run iterative`", "iterative", {}),
+        ("`run learned`", "learned", {}),
+        ("`run learned`, two stages", "learned", {"stages": 2}),
+    ],
+    ids=["template", "qe", "iterative", "learned", "learned-2"],
 )
 def test_run(both_ways, timer, path, store, a_lens, tmp_path, job, method, settings):
+    if method == "learned" and store.recipe.lmax != 1024:
+        pytest.skip("no weights are shipped for this size")
     both_ways(job, "run", method, path, tmp_path, skies=SKY, settings=settings)
     prediction = open_predictions(tmp_path, store, delensbench.Conventions()).store.read(SKY)
     timer.record["A_lens"] = a_lens(prediction["template"])

@@ -11,7 +11,7 @@ from delensbench import Observation
 from delensbench.baselines import local_response
 from delensbench.baselines.iterative import iterative
 from delensbench.baselines.qe import oracle, qe
-from delensbench.baselines.quadratic import estimate_phi
+from delensbench.baselines.quadratic import QuadraticEstimator
 from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.truth import Truth
 from delensbench.sky.foregrounds import Foregrounds
@@ -97,7 +97,7 @@ def test_the_response_follows_the_depth(in_pieces, monkeypatch):
 
     def regressions():
         """Of the truth on the estimate, in the deep and the shallow piece. For a Wiener estimate both are 1."""
-        found, true = kappa(estimate_phi(Model(observation)).wiener), kappa(truth.sky.phi_alm)
+        found, true = kappa(QuadraticEstimator(Model(observation)).estimate().wiener), kappa(truth.sky.phi_alm)
         weights = footprint.window * np.stack([footprint.hits == 1, footprint.hits < 0.5])
         return (weights * found) @ true / ((weights * found) @ found)
 
@@ -116,7 +116,7 @@ def test_the_mean_field_is_removed_whatever_the_skys_power(at_pole, monkeypatch)
         fields, _ = draw_unlensed(replace(observation.spectra, unlensed=1.2 * observation.spectra.lensed), LMAX, rng)
         pixels = observe_pixels(fields, INSTRUMENT, footprint, rng)
         unlensed = replace(observation, alm=footprint.tapered_alm(pixels, LMAX), pixels=pixels)
-        phi = resize_alm(estimate_phi(Model(unlensed)).wiener, LMAX)
+        phi = resize_alm(QuadraticEstimator(Model(unlensed)).estimate().wiener, LMAX)
         kappa = footprint.synthesize(filter_alm(phi, ell * (ell + 1) / 2)[None], 0)[0]
         return np.average(kappa, weights=footprint.window)
 

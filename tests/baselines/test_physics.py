@@ -11,7 +11,7 @@ from delensbench.baselines import iterative as iteration
 from delensbench.baselines.iterative import descend, iterative
 from delensbench.baselines.posterior import Posterior
 from delensbench.baselines.qe import oracle, qe
-from delensbench.baselines.quadratic import estimate_phi
+from delensbench.baselines.quadratic import QuadraticEstimator
 from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.truth import Truth
 from delensbench.sky.harmonics import filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
@@ -50,8 +50,11 @@ def noisy_polarization(truth):
     return model
 
 
-def normalized(estimate):
-    return filter_alm(estimate.gradient, safe_divide(estimate.prior > 0, estimate.response))
+def unbiased_phi(observation, estimator):
+    """And the response, which is the inverse of its noise."""
+    quadratic = QuadraticEstimator(Model(observation), estimator)
+    is_drawn = np.arange(len(quadratic.response)) >= 2
+    return filter_alm(quadratic.estimate().gradient, safe_divide(is_drawn, quadratic.response)), quadratic.response
 
 
 def lensing_left(prediction, truth):
@@ -61,9 +64,8 @@ def lensing_left(prediction, truth):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_each_estimator_has_unit_response(truth, observation, estimator):
-    estimate = estimate_phi(Model(observation), estimator)
-    weight = np.sqrt(np.abs(estimate.response))
-    found, true = (filter_alm(resize_alm(phi, 250), weight) for phi in (normalized(estimate), truth.sky.phi_alm))
+    estimate, response = unbiased_phi(observation, estimator)
+    found, true = (filter_alm(resize_alm(phi, 250), np.sqrt(np.abs(response))) for phi in (estimate, truth.sky.phi_alm))
     assert amplitude(found, true) == pytest.approx(1, abs=0.04)
 
 
@@ -73,8 +75,8 @@ def test_an_unlensed_sky_gives_only_the_predicted_noise(truth, observation, esti
     rng = np.random.default_rng(1)
     spectra = replace(truth.fiducial, unlensed=truth.fiducial.lensed)
     fields, _ = draw_unlensed(spectra, LMAX, rng)
-    estimate = estimate_phi(Model(replace(observation, alm=truth.instrument.observe(fields, rng))), estimator)
-    excess = power_spectrum(normalized(estimate)) * estimate.response
+    estimate, response = unbiased_phi(replace(observation, alm=truth.instrument.observe(fields, rng)), estimator)
+    excess = power_spectrum(estimate) * response
     for band in (slice(20, 100), slice(100, 400)):
         assert excess[band].mean() == pytest.approx(1, abs=0.05)
 
@@ -83,7 +85,7 @@ def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
     predictions = oracle(observation, truth.sky.phi_alm), iterative(observation), qe(observation)
     ceiling, best, quadratic = (lensing_left(prediction, truth) for prediction in predictions)
     assert (ceiling < best).all() and (best < quadratic).all() and (quadratic < 1).all()
-    # Left free, φ's quadrupole runs away at the paper's size, and T and E lose most of their delensing.
+    # Left free, φ's quadrupole runs away on some skies, and T and E lose most of their delensing.
     iterated, start = (resize_alm(prediction["phi"], 7) for prediction in predictions[1:])
     assert relative_error(iterated, start) < 1e-4
 
@@ -124,20 +126,20 @@ def test_the_operator_is_the_generators_lensing_and_has_its_adjoint(truth, noisy
 def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_limits):
     tolerance = 3e-5 if equal_limits else 1e-8  # the gradient is then so weak that the solver's error would be a tenth
     posterior = Posterior(Model(observation) if equal_limits else noisy_polarization)
-    state, lensing = posterior.evaluate(posterior.start, None, tolerance)
+    state, lensing = posterior.evaluate(posterior.position_of(posterior.quadratic.wiener), None, tolerance)
     gradient = posterior.gradient(state, lensing)
-    step = 0.1 * gradient
+    step, fields = 0.1 * gradient, state.solution.unlensed
     higher, lower = (
-        posterior.evaluate(state.position + sign * step, state, tolerance)[0].objective for sign in (1, -1)
+        posterior.evaluate(state.position + sign * step, fields, tolerance)[0].objective for sign in (1, -1)
     )
     assert (higher - lower) / 2 == pytest.approx(inner_product(gradient, step), rel=0.03)
 
 
 def test_the_gradient_at_low_l_needs_no_exact_solution(observation):
     posterior = Posterior(Model(observation))
+    start = posterior.position_of(posterior.quadratic.wiener)
     loose, exact = (
-        resize_alm(posterior.gradient(*posterior.evaluate(posterior.start, None, tolerance)), 11)
-        for tolerance in (1e-2, 1e-6)
+        resize_alm(posterior.gradient(*posterior.evaluate(start, None, tolerance)), 11) for tolerance in (1e-2, 1e-6)
     )
     assert power_spectrum(loose - exact)[8:].mean() < 0.25  # in units of the posterior's variance
 

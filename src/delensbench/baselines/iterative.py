@@ -45,7 +45,8 @@ def _quasi_newton_step(gradient: np.ndarray, history: History) -> np.ndarray:
 def _take_step(posterior: Posterior, state: State, step: np.ndarray, solver_tolerance: float) -> Point:
     """Shorten the step until the posterior is no worse, as far as the solver can tell."""
     for halvings in range(_MAX_HALVINGS + 1):
-        trial, lensing = posterior.evaluate(state.position + step / 2**halvings, state, solver_tolerance)
+        position = state.position + step / 2**halvings
+        trial, lensing = posterior.evaluate(position, state.solution.unlensed, solver_tolerance)
         if trial.objective < state.objective * (1 + solver_tolerance):
             return trial, lensing
     raise MethodError("iterative did not converge: no step improves the fit. Check the map's beam and noise")
@@ -54,7 +55,7 @@ def _take_step(posterior: Posterior, state: State, step: np.ndarray, solver_tole
 def descend(posterior: Posterior, tolerance: float = TOLERANCE, max_steps: int = MAX_STEPS) -> Iterator[Point]:
     """The quadratic estimate, then each better state until converged."""
     solver_tolerance = _FIRST_SOLVER_TOLERANCE
-    state, lensing = posterior.evaluate(posterior.start, None, solver_tolerance)
+    state, lensing = posterior.evaluate(posterior.position_of(posterior.quadratic.wiener), None, solver_tolerance)
     yield state, lensing
     gradient = posterior.gradient(state, lensing)
     history: History = []

@@ -4,12 +4,14 @@
 field, which only a cut sky has.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from delensbench.baselines.forecast import iterated_phi_power, known_fields
-from delensbench.baselines.quadratic import estimate_phi, likelihood_gradient
+from delensbench.baselines.quadratic import PhiEstimate, QuadraticEstimator, likelihood_gradients
 from delensbench.sky.couplings import log_determinant_curvature, response, scattered_power
 from delensbench.sky.harmonics import filter_alm, inner_product, safe_divide
 from delensbench.sky.lensing import area_ratio
@@ -18,7 +20,7 @@ from delensbench.solver.operator import LensingOperator
 from delensbench.solver.wiener import Solution, WienerSolver
 
 # Below this L, times the sky fraction, φ keeps its quadratic estimate. It shifts the sky almost rigidly there, so its
-# gradient is a sum of terms that nearly cancel, whose numerical error grows with the number of modes.
+# gradient is a sum of terms that nearly cancel. Iterated on, their error runs away, on some skies even at lmax 1024.
 _LOWEST_FREE_L = 8
 
 
@@ -34,9 +36,10 @@ class State:
 class Posterior:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._estimate = estimate = estimate_phi(model)
+        self._estimator = QuadraticEstimator(model)
+        self.local = self._estimator.local
         signal, prior = model.unlensed_signal, model.phi_power
-        known = iterated_phi_power(model, prior - estimate.error_power)
+        known = iterated_phi_power(model, prior - self._estimator.error_power)
 
         # The B that unknown E makes with unknown φ is noise. Fitted instead, it would invent both.
         noise = model.effective_noise(prior)
@@ -47,29 +50,40 @@ class Posterior:
         # Each step has only the information that is left once the B of the unknown φ counts as noise too.
         noise[2] += scattered_power(signal, prior - known, model.lmax)[2]
         information = response(model.inverse(model.without_b, noise), signal, model.phi_lmax)
-        self._variance = prior / (1 + prior * information)
-        self._scale = np.sqrt(self._variance)
-        self.start = filter_alm(estimate.wiener, safe_divide(1.0, self._scale))
-        self._is_free = np.arange(len(prior)) >= _LOWEST_FREE_L * estimate.local.sky_fraction
-        modes = estimate.local.sky_fraction * (2 * np.arange(len(known)) + 1)
+        self.variance = prior / (1 + prior * information)
+        self._scale = np.sqrt(self.variance)
+        self._is_free = np.arange(len(prior)) >= _LOWEST_FREE_L * self.local.sky_fraction
+        modes = self.local.sky_fraction * (2 * np.arange(len(known)) + 1)
         self.constrained_modes = max(1.0, float(safe_divide(known, prior) @ modes))
 
-    def evaluate(self, position: np.ndarray, near: State | None, tolerance: float) -> tuple[State, LensingOperator]:
-        """`tolerance` is the Wiener solver's, which starts from the fields of `near`."""
+    @cached_property
+    def quadratic(self) -> PhiEstimate:
+        return self._estimator.estimate()
+
+    def position_of(self, phi: np.ndarray) -> np.ndarray:
+        return filter_alm(phi, safe_divide(1.0, self._scale))
+
+    def evaluate(
+        self, position: np.ndarray, fields: np.ndarray | None, tolerance: float = 0, steps: int | None = None
+    ) -> tuple[State, LensingOperator]:
+        """The Wiener solver starts from `fields`, if any, and stops at `tolerance` or after `steps`."""
         phi = filter_alm(position, self._scale)
         lensing = LensingOperator(self.model, phi)
-        start = near.solution.unlensed if near else lensing.undo(self._estimate.lensed)
-        solution = self._solver.solve(lensing, start, tolerance)
+        start = lensing.undo(self.quadratic.lensed) if fields is None else fields
+        solution = self._solver.solve(lensing, start, tolerance, steps)
         pull = filter_alm(phi, safe_divide(1.0, self.model.phi_power))
-        pull += self._estimate.local.apply(self._curvature, phi)
+        pull += self.local.apply(self._curvature, phi)
         objective = (solution.chi_squared + inner_product(phi, pull)) / 2
         return State(position, phi, solution, pull, objective), lensing
 
-    def gradient(self, state: State, lensing: LensingOperator) -> np.ndarray:
-        """In `position`, as the fields move along with φ so that the lensed sky stays put.
+    def pulls_of_data(
+        self, state: State, lensing: LensingOperator, other_polarizations: Sequence[np.ndarray] = ()
+    ) -> list[np.ndarray]:
+        """The gradient of −½ χ² in φ, as the fields move along with φ so that the lensed sky stays put.
 
         At the solver's exact solution it would not matter how they move. Short of it, fields held still would
         give a gradient that is mostly the solver's error at low L, where φ shifts the sky almost rigidly.
+        Each other Q + iU on the grid gives one more gradient, with that map in place of the filtered data.
         """
         model, solution = self.model, state.solution
         filtered = model.fitted.split(solution.filtered)
@@ -79,7 +93,11 @@ class Posterior:
         def solved_part(part: int) -> np.ndarray:
             return model.grid.sample(filtered[part], 2 * part) - area * lensing.sample(unsolved[part], 2 * part)
 
-        fields = model.unlensed.split(solution.unlensed)
-        pull = likelihood_gradient(solved_part, fields, model.grid, lensing.sample, model.phi_lmax)
-        gradient = self._estimate.local.without_mean_field(state.pull_to_zero - pull, self._variance)
+        fields, lmax = model.unlensed.split(solution.unlensed), model.phi_lmax
+        return likelihood_gradients(solved_part, fields, model.grid, lensing.sample, lmax, other_polarizations)
+
+    def gradient(self, state: State, lensing: LensingOperator) -> np.ndarray:
+        """Of the objective, in `position`."""
+        (pull,) = self.pulls_of_data(state, lensing)
+        gradient = self.local.without_mean_field(state.pull_to_zero - pull, self.variance)
         return filter_alm(gradient, self._scale * self._is_free)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from delensbench.baselines.quadratic import estimate_phi
+from delensbench.baselines.quadratic import QuadraticEstimator
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import resize_alm
 from delensbench.sky.observation import Observation, Prediction
@@ -16,7 +16,7 @@ def qe(observation: Observation, estimator: str = "joint", solve: bool = True) -
     if not isinstance(solve, bool):
         raise InputError(f"solve must be true or false, not {solve!r}")
     model, lmax = Model(observation), observation.lmax
-    estimate = estimate_phi(model, estimator)
+    estimate = QuadraticEstimator(model, estimator).estimate()
     phi = estimate.wiener
     # An estimator of some fields has not filtered the others.
     lensed = estimate.lensed if estimator == "joint" else model.plain_wiener

@@ -1,11 +1,11 @@
 """The curved-sky minimum-variance quadratic estimator of φ (Okamoto & Hu 2003; Maniyar et al. 2021)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from delensbench.baselines.local_response import Response, make_response
+from delensbench.baselines.local_response import make_response
 from delensbench.sky.couplings import response
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.grids import Grid, as_components, gauss_grid
@@ -20,10 +20,15 @@ Sampler = Callable[[np.ndarray, int], np.ndarray]  # of alm and a spin
 _SOLVER_TOLERANCE = 0.1  # a twentieth of this gains under 0.001 in A_lens
 
 
-def likelihood_gradient(
-    filtered: Callable[[int], np.ndarray], fields: tuple[np.ndarray, np.ndarray], grid: Grid, sample: Sampler, lmax: int
-) -> np.ndarray:
-    """The derivative in φ of ∫ filtered · lensed fields.
+def likelihood_gradients(
+    filtered: Callable[[int], np.ndarray],
+    fields: tuple[np.ndarray, np.ndarray],
+    grid: Grid,
+    sample: Sampler,
+    lmax: int,
+    other_polarizations: Sequence[np.ndarray] = (),
+) -> list[np.ndarray]:
+    """The derivative in φ of ∫ filtered · lensed fields, and then that of ∫ each other Q + iU · lensed E.
 
     `filtered` gives the inverse-variance-filtered T (for 0) or Q + iU (for 1) on the grid. `fields` are the
     Wiener-filtered T and E. `sample` evaluates a field on the grid: in place for the quadratic estimator, and
@@ -34,47 +39,57 @@ def likelihood_gradient(
     def derivative(field: int, spin: int, squared_factor: np.ndarray) -> np.ndarray:
         return sample(filter_alm(fields[field], np.sqrt(np.maximum(squared_factor, 0))), spin)
 
-    total = np.zeros(grid.size, np.complex64)
+    totals = np.zeros((1 + len(other_polarizations), grid.size), np.complex64)
     if fields[0].any():
-        total += derivative(0, 1, ell * (ell + 1)) * filtered(0)
+        totals[0] += derivative(0, 1, ell * (ell + 1)) * filtered(0)
     if fields[1].any():
-        polarization = filtered(1) / 2
-        total += derivative(1, 1, (ell + 2) * (ell - 1)).conj() * polarization
-        total -= derivative(1, 3, (ell - 2) * (ell + 3)) * polarization.conj()
-    return deflection_alm(grid.analyse(as_components(total), 1, lmax, gradient_only=True)[0])
+        polarizations = [filtered(1), *other_polarizations]
+        lowered = derivative(1, 1, (ell + 2) * (ell - 1) / 4).conj()
+        for total, polarization in zip(totals, polarizations):
+            total += lowered * polarization
+        del lowered  # one map at a time
+        raised = derivative(1, 3, (ell - 2) * (ell + 3) / 4)
+        for total, polarization in zip(totals, polarizations):
+            total -= raised * polarization.conj()
+    return [deflection_alm(grid.analyse(as_components(total), 1, lmax, gradient_only=True)[0]) for total in totals]
 
 
 @dataclass(frozen=True, eq=False)
 class PhiEstimate:
     wiener: np.ndarray  # φ, Wiener-filtered
     gradient: np.ndarray  # on a full sky, its mean is response × φ
-    response: np.ndarray  # by L, at the typical depth; the inverse of the noise N⁰
-    prior: np.ndarray  # C_L^φφ
     lensed: np.ndarray  # the Wiener-filtered T and E that it was made from
-    local: Response  # how the response varies over the sky
+
+
+class QuadraticEstimator:
+    """T, E and B are filtered jointly, so the result is the minimum-variance combination."""
+
+    def __init__(self, model: Model, estimator: str = "joint") -> None:
+        self._model, self._estimator = model, estimator
+        self._inverse = model.inverse(model.spectra.lensed, model.noise, estimator)
+        self._signal = model.signal(model.spectra.lensed, model.fitted)
+        # By L, at the typical depth; it is the inverse of the noise N⁰.
+        self.response = response(self._inverse, self._signal, model.phi_lmax)
+        self.local = make_response(model, estimator)  # how the response varies over the sky
 
     @property
     def error_power(self) -> np.ndarray:
-        """The spectrum of the true φ minus `wiener`, at the typical depth."""
-        return self.prior / (1 + self.prior * self.response)
+        """The spectrum of the true φ minus its Wiener estimate, at the typical depth."""
+        prior = self._model.phi_power
+        return prior / (1 + prior * self.response)
 
-
-def estimate_phi(model: Model, estimator: str = "joint") -> PhiEstimate:
-    """T, E and B are filtered jointly, so the result is the minimum-variance combination."""
-    inverse = model.inverse(model.spectra.lensed, model.noise, estimator)
-    signal = model.signal(model.spectra.lensed, model.fitted)
-    filtered = Isotropic(inverse, model.lmax)(EvenWeighting(model).data)
-    fields = Isotropic(signal, model.lmax)(filtered[:2])
-    if isinstance(model.observation.footprint, Footprint):
-        filtered, fields = _filter_cut_sky(model, estimator, fields)
-    grid = model.covering(gauss_grid(model.lmax + model.phi_lmax // 2 + 2))
-    parts = model.fitted.split(filtered)
-    gradient = likelihood_gradient(
-        lambda part: grid.sample(parts[part], 2 * part), model.fitted.split(fields), grid, grid.sample, model.phi_lmax
-    )
-    isotropic, local = response(inverse, signal, model.phi_lmax), make_response(model, estimator)
-    wiener = local.wiener(gradient, isotropic, model.phi_power)
-    return PhiEstimate(wiener, gradient, isotropic, model.phi_power, fields, local)
+    def estimate(self) -> PhiEstimate:
+        model = self._model
+        filtered = Isotropic(self._inverse, model.lmax)(EvenWeighting(model).data)
+        fields = Isotropic(self._signal, model.lmax)(filtered[:2])
+        if isinstance(model.observation.footprint, Footprint):
+            filtered, fields = _filter_cut_sky(model, self._estimator, fields)
+        grid = model.covering(gauss_grid(model.lmax + model.phi_lmax // 2 + 2))
+        parts, legs = model.fitted.split(filtered), model.fitted.split(fields)
+        (gradient,) = likelihood_gradients(
+            lambda part: grid.sample(parts[part], 2 * part), legs, grid, grid.sample, model.phi_lmax
+        )
+        return PhiEstimate(self.local.wiener(gradient, self.response, model.phi_power), gradient, fields)
 
 
 def _filter_cut_sky(model: Model, estimator: str, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,6 +20,7 @@ BUILTINS = {
     "prior-draw": _Builtin("controls", "prior_draw", "control", 80),
     "qe": _Builtin("qe", "qe", "method", 500),
     "iterative": _Builtin("iterative", "iterative", "method", 700),
+    "learned": _Builtin("learned.inference", "learned", "method", 700),
     "delensalot-qe": _Builtin("delensalot", "delensalot_qe", "method", 1300),
     "delensalot-map": _Builtin("delensalot", "delensalot_map", "method", 1300),
     "unetpp": _Builtin("unetpp.inference", "unetpp"),

@@ -9,7 +9,7 @@ from delensbench.formats.maps import Maps
 from delensbench.formats.readings import Reading, other_ordering, other_sign
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import cross_spectrum, power_spectrum, resize_alm, safe_divide
-from delensbench.sky.lensing import deflection_alm
+from delensbench.sky.lensing import local_phi_power
 from delensbench.sky.observation import Observation
 from delensbench.sky.simulation import B_LMIN
 
@@ -64,9 +64,9 @@ def _against_observed(template: np.ndarray, observation: Observation) -> tuple[f
 def require_usable_phi(phi: np.ndarray, observation: Observation) -> None:
     """The solver takes φ at its word, so it must not deflect more than a real sky does."""
     ell = np.arange(observation.lmax + 1.0)
-    laplacian_power = observation.footprint.local_power(deflection_alm(deflection_alm(phi)))
-    found = (2 * ell + 1) @ safe_divide(laplacian_power, ell * (ell + 1))
-    expected = (2 * ell + 1) @ (ell * (ell + 1) * observation.spectra.potential[0, : observation.lmax + 1])
+    to_deflection = (2 * ell + 1) * ell * (ell + 1)
+    found = to_deflection @ local_phi_power(phi, observation.footprint)
+    expected = to_deflection @ observation.spectra.potential[0, : observation.lmax + 1]
     if found > _MOST_DEFLECTION**2 * expected:
         raise InputError(
             f"its φ deflects by {np.sqrt(found / expected):.2g} times as much as a real sky does. Alone, it must be a "

@@ -49,13 +49,13 @@ def run(
 
 @app.command()
 def train(
-    config: Annotated[str, Argument(metavar="CONFIG", help="unetpp, unetpp-joint or a TOML file.")],
+    config: Annotated[str, Argument(metavar="CONFIG", help="learned, unetpp, unetpp-small, unetpp-joint or TOML.")],
     store: options.StoreArgument,
-    run_dir: Annotated[Path, Argument(metavar="RUN_DIR", help="Where weights, checkpoints and loss.png go.")],
-    minutes: Annotated[float | None, Option(help="Stop after this much training, resumes included.")] = None,
+    run_dir: Annotated[Path, Argument(metavar="RUN_DIR", help="Where weights and checkpoints go.")],
+    minutes: Annotated[float | None, Option(help="Stop a network after this long, resumes included.")] = None,
     settings: options.SettingPairs = None,
 ) -> None:
-    """Train UNet++ on all visible GPUs. Run again, it resumes."""
+    """Train `learned`, or UNet++ on all visible GPUs. Run again, it resumes."""
     chosen = options.parse_settings(settings) | ({} if minutes is None else {"minutes": minutes})
     delensbench.train(config, store, run_dir, chosen)
 

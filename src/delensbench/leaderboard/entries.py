@@ -46,18 +46,24 @@ class MethodCard(Settings):
     ----------
     name
         One line of at most 80 characters.
-    description, training_data
-        At most 4,000 characters each. The training data are "none" if there are none.
+    description
+        At most 4,000 characters.
+    training_data
+        Likewise; "none" if there are none.
     authors
         One line.
-    code, paper
-        Links.
+    code
+        A link to it.
+    paper
+        A link to it.
     settings
         Every setting that affects the score.
     hardware
         What the predictions were made on.
-    seconds_per_sky, threads
-        The time for one sky in seconds, and the CPU threads used.
+    seconds_per_sky
+        The time for one sky.
+    threads
+        The CPU threads used.
     """
 
     name: Annotated[Line, Field(max_length=80, pattern=r"\S")]

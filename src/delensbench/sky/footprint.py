@@ -108,6 +108,10 @@ class Footprint:
         """The alm (lm) of the window times a scalar map."""
         return self.analyse(self.window * self.synthesize(alm[None], 0), 0, alm_lmax(alm))[0]
 
+    def windowed_vector(self, gradient: np.ndarray) -> np.ndarray:
+        """The gradient and curl alm (2, lm) of the window times a vector field that has no curl."""
+        return self.analyse(self.window * self.synthesize(gradient[None], 1), 1, alm_lmax(gradient))
+
     def tapered(self, alm: np.ndarray) -> np.ndarray:
         """The alm (lm) of the taper times a scalar map."""
         return self.analyse(self.taper * self.synthesize(alm[None], 0), 0, alm_lmax(alm))[0]
@@ -146,6 +150,9 @@ class FullSky:
 
     def windowed(self, alm: np.ndarray) -> np.ndarray:
         return alm
+
+    def windowed_vector(self, gradient: np.ndarray) -> np.ndarray:
+        return gradient[None]
 
     def tapered(self, alm: np.ndarray) -> np.ndarray:
         return alm

@@ -3,8 +3,9 @@
 import ducc0
 import numpy as np
 
+from delensbench.sky.footprint import Coverage
 from delensbench.sky.grids import Grid, as_components
-from delensbench.sky.harmonics import alm_lmax, filter_alm
+from delensbench.sky.harmonics import alm_lmax, filter_alm, safe_divide
 from delensbench.sky.interpolation import BandPoints, SpherePoints
 from delensbench.sky.threads import thread_map
 
@@ -15,6 +16,13 @@ def deflection_alm(phi: np.ndarray) -> np.ndarray:
     """The gradient-mode coefficients √(L(L+1))·φ of the deflection field."""
     ell = np.arange(alm_lmax(phi) + 1)
     return filter_alm(phi, np.sqrt(ell * (ell + 1)))
+
+
+def local_phi_power(phi: np.ndarray, footprint: Coverage) -> np.ndarray:
+    """φ's spectrum where the sky is observed. It is taken of ∇²φ, since a taper would spread φ's own lowest L."""
+    ell = np.arange(alm_lmax(phi) + 1.0)
+    laplacian = ell * (ell + 1)
+    return safe_divide(footprint.local_power(filter_alm(phi, laplacian)), laplacian**2)
 
 
 def area_ratio(phi: np.ndarray, grid: Grid) -> np.ndarray:

@@ -8,12 +8,12 @@ from delensbench.errors import InputError
 from delensbench.sky.couplings import covariance, invert, multiply
 from delensbench.sky.footprint import FullSky
 from delensbench.sky.harmonics import alm_lmax, filter_alm, power_spectrum, resize_alm, safe_divide
-from delensbench.sky.lensing import deflection_alm
+from delensbench.sky.lensing import local_phi_power
 from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.simulation import B_LMIN
 from delensbench.solver.model import Isotropic, Model
 from delensbench.solver.operator import LensingOperator
-from delensbench.solver.wiener import Solution, WienerSolver
+from delensbench.solver.wiener import TOLERANCE, Solution, WienerSolver
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,7 @@ class Fit:
         """
         model, solution = self.model, self.solution
         signal, diagonal = model.signal(model.spectra.unlensed, model.fitted), np.eye(3)[:, :, None]
-        t_and_e = model.fitted.mask() & np.array([[True], [True], [False]])
-        wiener = multiply(signal, invert(signal + diagonal * (self.noise - model.floor), t_and_e))
+        wiener = multiply(signal, invert(signal + diagonal * (self.noise - model.floor), model.fitted.without_b()))
         # The floor's share of the misfit. The filtered data give it best, but near edges they converge slowly;
         # there it comes from the fields, since at the solution C⁻¹ s equals those data with the lensing undone.
         isotropy = self.solver.isotropy
@@ -55,28 +54,35 @@ class Fit:
 def _beyond_the_fit(model: Model, solved: np.ndarray) -> np.ndarray:
     """Add what multipoles too noisy to be fitted tell of T and E. For φ = 0 this gives their joint Wiener filter."""
     observation, lmax = model.observation, model.observation.lmax
+    if min(model.fitted) == lmax:
+        return solved
     ell, spectra = np.arange(lmax + 1), model.spectra.up_to(lmax)
     # Where only one of them was solved for, the other follows it.
     from_other = (ell > np.array(model.unlensed)[:, None]) * safe_divide(spectra.unlensed[3], spectra.unlensed[1::-1])
-    total = covariance(*spectra.lensed) + np.eye(3)[:, :, None] * (model.instrument_noise + observation.foregrounds)
+    total = covariance(*spectra.lensed) + np.eye(3)[:, :, None] * model.all_noise
     bands = ((ell >= 2) & (ell <= np.array([[t], [e], [0]])) for t, e in ((lmax, lmax), model.fitted))
     of_all, of_fitted = (invert(total, band) for band in bands)
     gain = multiply(covariance(*spectra.unlensed), of_all - of_fitted) / observation.beam
     return solved + filter_alm(solved[::-1], from_other) + Isotropic(gain, lmax)(observation.alm[:2])
 
 
-def fit_given(model: Model, phi: np.ndarray, start: np.ndarray | None = None, is_lensed: bool = False) -> Fit:
+def fit_given(
+    model: Model,
+    phi: np.ndarray,
+    start: np.ndarray | None = None,
+    is_lensed: bool = False,
+    tolerance: float = TOLERANCE,
+    enough_steps: int | None = None,
+) -> Fit:
     """`phi` is the true φ or a Wiener estimate of it. `start` is a guess at T and E, unlensed unless `is_lensed`."""
     # A Wiener estimate lacks the power that it could not find, and the B that this power makes is noise.
-    ell = np.arange(alm_lmax(phi) + 1.0)
-    laplacian_power = model.observation.footprint.local_power(deflection_alm(deflection_alm(phi)))
-    noise = model.effective_noise(safe_divide(laplacian_power, (ell * (ell + 1)) ** 2))
+    noise = model.effective_noise(local_phi_power(phi, model.observation.footprint))
     # Multipoles of φ that the fit's grid cannot hold move nothing that it uses.
     lensing = LensingOperator(model, resize_alm(phi, min(alm_lmax(phi), model.unlensed_lmax)))
     if start is None or is_lensed:
         start = lensing.undo(model.plain_wiener if start is None else start)
     solver = WienerSolver(model, noise)
-    return Fit(model, noise, solver, lensing, solver.solve(lensing, start))
+    return Fit(model, noise, solver, lensing, solver.solve(lensing, start, tolerance, enough_steps))
 
 
 def delens_given(observation: Observation, phi: np.ndarray) -> Prediction:

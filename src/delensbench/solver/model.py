@@ -36,6 +36,10 @@ class BandLimits(NamedTuple):
         ell = np.arange(max(self) + 1)
         return (ell >= 2) & (ell <= np.array([[self.temperature], [self.polarization], [self.polarization]]))
 
+    def without_b(self) -> np.ndarray:
+        """`mask` for T and E alone."""
+        return self.mask() & np.array([[True], [True], [False]])
+
     def split(self, alm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first row and the others, each at its own limit."""
         return resize_alm(alm[:1], self.temperature), resize_alm(alm[1:], self.polarization)
@@ -63,7 +67,7 @@ class Model:
         self.spectra = spectra = observation.spectra
         self.typical_hits = observation.footprint.typical_hits
         self.instrument_noise = observation.instrument.deconvolved_noise(observation.lmax) / self.typical_hits
-        noise = self.instrument_noise + observation.foregrounds
+        self.all_noise = noise = self.instrument_noise + observation.foregrounds  # up to the observation's lmax
         useful = spectra.lensed[:2, : observation.lmax + 1] > _LOWEST_SIGNAL_TO_NOISE * noise[:2]
         self.fitted = BandLimits(*(int(np.flatnonzero(row).max(initial=32)) for row in useful))
         # Where the band limit cuts a signal that is still strong, much of what is seen came from above it.

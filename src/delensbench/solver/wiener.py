@@ -39,7 +39,7 @@ class WienerSolver:
         """With `lensed` it solves for the lensed T and E, at the band limits of the fit."""
         limits = model.fitted if lensed else model.unlensed
         signal = model.signal(model.spectra.lensed, limits) if lensed else model.unlensed_signal
-        lmax, t_and_e = max(limits), limits.mask() & np.array([[True], [True], [False]])
+        lmax, t_and_e = max(limits), limits.without_b()
         inverse_noise, inverse_signal = safe_divide(model.used(estimator), noise), invert(signal, t_and_e)
         self._weighting = make_weighting(model, noise)
         self._inverse_noise = per_coefficient(inverse_noise, model.lmax)
@@ -53,10 +53,19 @@ class WienerSolver:
         self.isotropy = safe_divide(inverse_noise, felt)
         self._precondition = Isotropic(invert(inverse_signal + np.eye(3)[:, :, None] * spread, t_and_e), lmax)
 
-    def solve(self, lensing: LensingOperator | NoLensing, start: np.ndarray, tolerance: float = TOLERANCE) -> Solution:
+    def solve(
+        self,
+        lensing: LensingOperator | NoLensing,
+        start: np.ndarray,
+        tolerance: float = TOLERANCE,
+        enough_steps: int | None = None,
+    ) -> Solution:
+        """After `enough_steps` it gives the fields as they are, converged or not."""
         weighting, unlensed = self._weighting, start.copy()
         misfit = weighting.data - weighting.apply(lensing.apply(unlensed))
         filtered = weighting.adjoint(misfit * self._inverse_noise)
+        if enough_steps == 0:
+            return Solution(unlensed, filtered, self._chi_squared(misfit, unlensed), 0)
         direction, previous_size, previous_gain = 0 * unlensed, 1.0, 0.0
         for steps in range(1, MAX_STEPS + 1):
             # From the fields themselves, so that each step corrects the rounding of those before it.
@@ -78,7 +87,7 @@ class WienerSolver:
             # The gains fall about geometrically, so the last two tell what the rest would add up to.
             gain = float(length) ** 2 * curvature
             left = gain**2 / (previous_gain - gain) if gain < 0.9 * previous_gain else 10 * gain
-            if left < tolerance * chi_squared:
+            if left < tolerance * chi_squared or steps == enough_steps:
                 return Solution(unlensed, filtered, chi_squared, steps)
             previous_size, previous_gain = size, gain
         raise MethodError(
