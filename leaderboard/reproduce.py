@@ -30,13 +30,11 @@ def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Pa
     method, settings, runs = plan.get("method", card), plan.get("settings", {}), folder / "predictions"
     described = load_card(card)
     if "training" in plan:
-        from delensbench.baselines.unetpp.backend import hardware
-
         weights = folder / "weights" / card
         delensbench.generate(board["recipe"], store, "train,val", layers="alm")
         record = delensbench.train(method, store, weights, plan["training"])
         training_data = f"{described.training_data} {record.summary()}"
-        described = described.model_copy(update={"training_data": training_data, "hardware": hardware()})
+        described = described.model_copy(update={"training_data": training_data, "hardware": record.hardware})
         settings = settings | {"weights": str(weights)}
     earlier = runs / f"{plan['rescale_from']}.zarr" if "rescale_from" in plan else None
     predictions = runs / f"{card}.zarr"

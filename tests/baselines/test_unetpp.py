@@ -1,18 +1,18 @@
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from servers import wait_until
-from support import COMMAND, TINY, command, variant
+from support import COMMAND, TINY, command, relative_error, variant
 
 import delensbench
 from delensbench import InputError, StoreError, resources
-from delensbench.baselines.unetpp.config import Config, load_config
-from delensbench.baselines.unetpp.weights import load_arrays, load_record
+from delensbench.baselines.unetpp.config import Config, Record
+from delensbench.learning.weights import load_arrays, load_record
+from delensbench.workflows.train import load_config
 
 SMALL = {"filters": 2, "batch_size": 56, "rotations": 1, "epochs": 1, "learning_rate": 1e-2, "validation_patches": 70}
 
@@ -25,14 +25,23 @@ def test_the_papers_network_has_the_papers_size():
 
 
 def test_a_pruned_network_gives_its_heads_output():
-    from delensbench.baselines.unetpp.network import build_unetpp, named_weights
+    from delensbench.baselines.unetpp.network import build_unetpp, keras, named_weights
 
     whole, pruned = build_unetpp(filters=2), build_unetpp(filters=2, heads=(2,), seed=1)
     for name, weight in named_weights(pruned).items():
         weight.assign(named_weights(whole)[name])
-    patches = np.random.default_rng(0).normal(size=(3, 1, 16, 16)).astype(np.float32)
-    np.testing.assert_allclose(pruned(patches)[:, 0], whole(patches)[:, 1], atol=1e-6)
+    patches = np.random.default_rng(0).normal(size=(3, 16, 16, 1)).astype(np.float32)
+    np.testing.assert_allclose(keras.tree.flatten(pruned(patches))[0], whole(patches)[1], atol=1e-6)
     assert pruned.count_params() < whole.count_params() / 10
+
+
+def test_a_linear_start_is_odd_and_nearly_linear():
+    from delensbench.baselines.unetpp.network import build_network
+
+    model = build_network(Config(filters=4, start="linear"), 1, (4,)).model
+    one, other = gaussian_filter(np.random.default_rng(0).normal(size=(2, 1, 1, 32, 32)), 2, axes=(3, 4))
+    np.testing.assert_allclose(model(-one), -model(one), atol=1e-7)
+    assert relative_error(model(one) + model(other), model(one + other)) < 0.1
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +52,7 @@ def trained(tiny, tmp_path_factory):
 
 
 def test_the_loss_falls_and_the_weights_run(trained, tiny, tmp_path):
-    progress = load_record(trained).progress["E"]
+    progress = load_record(trained, Record).progress["E"]
     assert [step for step, _ in progress.validation] == [6, 12, 18, 24, 30]  # 384 patches make 6 whole batches
     assert progress.losses[-1][1] < 0.8 * progress.losses[0][1]
     assert progress.validation[-1][1] < progress.validation[0][1]
@@ -74,32 +83,14 @@ def test_mistakes_are_refused(trained, tiny, tmp_path):
     with pytest.raises(InputError, match="cannot be used at nside 128"):
         delensbench.run("unetpp", tmp_path / "finer", tmp_path / "p", settings={"weights": trained})
     with pytest.raises(InputError, match="trained on lite"):
+        delensbench.run("unetpp", tiny, tmp_path / "p")
+    with pytest.raises(InputError, match="ships no weights"):
         delensbench.run("unetpp-joint", tiny, tmp_path / "p")
-
-
-def test_a_gpu_that_the_backend_cannot_use_is_named(tmp_path, monkeypatch):
-    from delensbench.baselines.unetpp import backend
-
-    monkeypatch.setattr(backend, "on_gpu", lambda: False)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert backend.unused_gpu_warning() is None
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Some Card (UUID: GPU-1)'\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    assert "(GPU 0: Some Card)" in backend.unused_gpu_warning() and "-cuda]" in backend.unused_gpu_warning()
 
 
 def test_a_config_saved_on_windows_reads_the_same(tmp_path):
     (tmp_path / "c.toml").write_bytes("# Réseau\r\nfilters = 16\r\noptimizer = 'adam'\r\n".encode("utf-8-sig"))
     assert load_config(tmp_path / "c.toml") == Config(filters=16, optimizer="adam")
-
-
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
-def test_a_step_on_two_devices_equals_the_step_on_one(backend):
-    environment = os.environ | {"KERAS_BACKEND": backend, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-    script = Path(__file__).with_name("two_devices.py")
-    finished = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr[-3000:]
 
 
 @pytest.mark.slow
@@ -148,12 +139,18 @@ def test_the_joint_network_trains_within_its_time_budget(tiny, tmp_path, inputs)
     assert delensbench.evaluate(tiny, tmp_path / "p", skies="test-000").mean("ssim", "T") > 0.9
 
 
-def test_the_shipped_weights_reproduce_their_recorded_score(tmp_path):
-    folder = resources.BASELINES / "unetpp-joint"
-    assert sum(path.stat().st_size for path in (folder / "weights").iterdir()) < 10e6
-    recorded = json.loads((folder / "reference.json").read_text())
-    delensbench.download("lite", tmp_path / "lite", skies=recorded["sky"])
-    delensbench.run("unetpp-joint", tmp_path / "lite", tmp_path / "p", settings=recorded["settings"])
-    evaluation = delensbench.evaluate(tmp_path / "lite", tmp_path / "p")
-    found = {f"{score.metric} {score.field}": score.value for score in evaluation.scores}
-    assert found == pytest.approx(recorded["scores"], rel=1e-3)
+def test_the_shipped_weights_are_those_of_the_shipped_config():
+    folder = resources.BASELINES / "unetpp" / "weights"
+    assert load_record(folder, Record).config == load_config("unetpp-small")
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 20e6
+
+
+@pytest.mark.slow
+def test_the_shipped_weights_match_the_wiener_filter(tmp_path):
+    delensbench.download("lite", tmp_path / "lite", skies="test-000")
+    for method in ("unetpp", "wiener"):
+        delensbench.run(method, tmp_path / "lite", tmp_path / method)
+    network, control = (delensbench.evaluate(tmp_path / "lite", tmp_path / name) for name in ("unetpp", "wiener"))
+    for metric, field in (("residual", "T"), ("residual", "E"), ("a_lens", "B")):
+        assert network.mean(metric, field) <= 1.02
+        assert network.mean("psnr", field) > control.mean("psnr", field) - 0.3

@@ -149,11 +149,11 @@ def test_an_edit_to_a_builtin_is_noticed_and_one_elsewhere_is_not(tmp_path):
 
 
 def test_shipped_weights_are_part_of_their_method(tmp_path):
-    joint = builtin_method("unetpp-joint")
-    copy = replace(joint, files=(shutil.copytree(joint.files[0], tmp_path / "weights"),))
-    assert code_digest(copy) == code_digest(joint)
-    (tmp_path / "weights/TEB.npz").write_bytes(b"other")
-    assert code_digest(copy) != code_digest(joint)
+    shipped = builtin_method("unetpp")
+    copy = replace(shipped, files=(shutil.copytree(shipped.files[0], tmp_path / "weights"),))
+    assert code_digest(copy) == code_digest(shipped)
+    (tmp_path / "weights/T.npz").write_bytes(b"other")
+    assert code_digest(copy) != code_digest(shipped)
 
 
 def test_a_builtins_name_is_kept_for_its_own_predictions(tiny, wiener, npy_folder, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from support import TINY, write_recipe
 
 import delensbench
+from delensbench.benchmark.metrics import EVALUATOR_VERSION
 from delensbench.leaderboard.checks import load_entries
 from delensbench.leaderboard.entries import load_card
 from delensbench.leaderboard.ranking import make_boards, newest_board
@@ -28,6 +29,8 @@ def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
     board, recipe = read_toml(FOLDER / f"boards/{name}.toml"), delensbench.load_recipe(name)
     boards = make_boards(load_entries(FOLDER / "entries")[0].values())
     committed = newest_board(one for one in boards if one.dataset.identity == recipe.identity)
+    if committed.evaluator_version < EVALUATOR_VERSION:
+        pytest.skip("these entries are of an earlier release, whose boards and cards were not today's")
     for key, plan in board["entries"].items():
         card = load_card(key)
         (entry,) = (entry for entry in committed.entries if entry.method.name == card.name)

@@ -46,7 +46,7 @@ def test_a_type_checker_sees_the_real_types(tmp_path):
         ("run json:nothing {tiny} {tmp}/p", "has no function 'nothing'"),
         ("run wiener {tiny} {tmp}/p --rotations 3", "no setting 'rotations'"),
         ("run qe {tiny} {tmp}/p --set estimator=TT", "joint, temperature, polarization"),
-        ("run unetpp {tiny} {tmp}/p", "--set weights=RUN_DIR"),
+        ("run unetpp-joint {tiny} {tmp}/p", "--set weights=RUN_DIR"),
         ("evaluate {tiny} {tmp}/nowhere", "not a folder of predictions"),
         ("evaluate {tiny} {tiny}", "where a predictions store is needed"),
         ("delens {tmp}/no.fits {tmp}/out.fits --beam 5 --noise 1", "No such file"),
