@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import random_alm
+from support import random_alm, relative_error
 
 import delensbench
 from delensbench import InputError, StoreError
@@ -14,10 +14,12 @@ from delensbench.baselines.learned import training
 from delensbench.baselines.learned.config import LearnedConfig, LearnedRecord
 from delensbench.baselines.learned.inference import SHIPPED_WEIGHTS
 from delensbench.baselines.learned.stages import knot_functions
+from delensbench.baselines.posterior import Posterior
 from delensbench.datasets.store import Store
 from delensbench.learning.weights import load_record
 from delensbench.sky.footprint import FULL_SKY
 from delensbench.sky.harmonics import filter_alm
+from delensbench.solver.model import Model
 from delensbench.workflows.train import load_config
 
 SMALL = {"solver_steps": [0, 1], "knots": [10, 100]}
@@ -40,6 +42,20 @@ def test_the_fit_finds_the_weights_that_made_the_truth(survey, is_cut):
     stage = training._fit(products, products, config)
     np.testing.assert_allclose(stage.weights, weights, atol=1e-4)
     assert abs(stage.training_error) < 1e-8
+
+
+def test_a_spike_is_capped_and_an_ordinary_phi_is_left_alone(store):
+    posterior = Posterior(Model(store.observation("val-000")))
+    phi, ell = store.alm("val-000", "phi_alm"), np.arange(129)
+    point = np.zeros_like(phi)
+    point[:129] = 1e-2 * np.sqrt(2 * ell + 1) * np.exp(-((ell / 60) ** 2)) / np.maximum(ell, 2) ** 2 * (ell >= 2)
+
+    def peak_shear(alm):
+        return np.abs(posterior.model.grid.sample(filter_alm(alm, ell * (ell + 1))[None], 2)).max()
+
+    assert relative_error(posterior.without_spikes(phi), phi) < 1e-3
+    assert peak_shear(phi + point) > 5 * peak_shear(phi)
+    assert peak_shear(posterior.without_spikes(phi + point)) < 0.5 * peak_shear(phi + point)
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +127,12 @@ def test_the_shipped_weights_still_suit_the_solver(name, tmp_path):
         scores.append([evaluation.mean(*key, split="val") for key in (("a_lens", "B"), ("residual", "T"))])
     (a_lens, residual), (iterative_a_lens, iterative_residual) = scores
     assert a_lens < iterative_a_lens + 0.002 and residual < 1.03 * iterative_residual
+
+
+@pytest.mark.slow
+def test_a_sky_with_one_very_steep_spot_is_not_ruined(tmp_path):
+    """Without the cap on the shear, this sky's A_lens is 50."""
+    delensbench.download("lite", tmp_path / "data", skies="ood-002")
+    delensbench.run("learned", tmp_path / "data", tmp_path / "p")
+    evaluation = delensbench.evaluate(tmp_path / "data", tmp_path / "p")
+    assert evaluation.mean("a_lens", "B", "ood") < 0.6 and evaluation.mean("residual", "T", "ood") < 0.27

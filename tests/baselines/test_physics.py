@@ -86,7 +86,7 @@ def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
     ceiling, best, quadratic = (lensing_left(prediction, truth) for prediction in predictions)
     assert (ceiling < best).all() and (best < quadratic).all() and (quadratic < 1).all()
     # Left free, φ's quadrupole runs away on some skies, and T and E lose most of their delensing.
-    iterated, start = (resize_alm(prediction["phi"], 7) for prediction in predictions[1:])
+    iterated, start = (resize_alm(phi, 7) for phi in (predictions[1]["phi"], Posterior(Model(observation)).first_phi))
     assert relative_error(iterated, start) < 1e-4
 
 

@@ -55,7 +55,7 @@ def _take_step(posterior: Posterior, state: State, step: np.ndarray, solver_tole
 def descend(posterior: Posterior, tolerance: float = TOLERANCE, max_steps: int = MAX_STEPS) -> Iterator[Point]:
     """The quadratic estimate, then each better state until converged."""
     solver_tolerance = _FIRST_SOLVER_TOLERANCE
-    state, lensing = posterior.evaluate(posterior.position_of(posterior.quadratic.wiener), None, solver_tolerance)
+    state, lensing = posterior.evaluate(posterior.position_of(posterior.first_phi), None, solver_tolerance)
     yield state, lensing
     gradient = posterior.gradient(state, lensing)
     history: History = []

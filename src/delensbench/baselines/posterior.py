@@ -13,15 +13,17 @@ import numpy as np
 from delensbench.baselines.forecast import iterated_phi_power, known_fields
 from delensbench.baselines.quadratic import PhiEstimate, QuadraticEstimator, likelihood_gradients
 from delensbench.sky.couplings import log_determinant_curvature, response, scattered_power
-from delensbench.sky.harmonics import filter_alm, inner_product, safe_divide
+from delensbench.sky.grids import as_components
+from delensbench.sky.harmonics import alm_lmax, filter_alm, inner_product, safe_divide
 from delensbench.sky.lensing import area_ratio
 from delensbench.solver.model import Model
 from delensbench.solver.operator import LensingOperator
 from delensbench.solver.wiener import Solution, WienerSolver
 
-# Below this L, times the sky fraction, φ keeps its quadratic estimate. It shifts the sky almost rigidly there, so its
+# Below this L, times the sky fraction, φ keeps its first estimate. It shifts the sky almost rigidly there, so its
 # gradient is a sum of terms that nearly cancel. Iterated on, their error runs away, on some skies even at lmax 1024.
 _LOWEST_FREE_L = 8
+_SHEAR_CAP = 4  # times the mean; a Gaussian field passes it in one pixel of 300,000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,28 @@ class Posterior:
     @cached_property
     def quadratic(self) -> PhiEstimate:
         return self._estimator.estimate()
+
+    @cached_property
+    def first_phi(self) -> np.ndarray:
+        return self.without_spikes(self.quadratic.wiener)
+
+    def without_spikes(self, phi: np.ndarray) -> np.ndarray:
+        """φ, or a step in it, with its shear capped at a few times the mean.
+
+        Most skies have a spot or two where E is so steep that an isotropic estimate overshoots many times over.
+        Left in, such a spot costs L-BFGS most of its steps, and under steps of fixed length it grows without bound.
+        """
+        grid, lmax = self.model.grid, alm_lmax(phi)
+        ell = np.arange(lmax + 1.0)
+        shear = grid.sample(filter_alm(phi, ell * (ell + 1))[None], 2)
+        size = np.abs(shear)
+        mean = grid.analyse(size[None], 0, 0)[0, 0].real / np.sqrt(4 * np.pi) / self.local.sky_fraction
+        cap = np.float32(_SHEAR_CAP * mean)
+        if size.max() <= cap:
+            return phi
+        excess = shear * (1 - cap / np.maximum(size, cap))
+        spikes = grid.analyse(as_components(excess), 2, lmax, gradient_only=True)[0]
+        return phi - filter_alm(spikes, safe_divide(1.0, ell * (ell + 1)))
 
     def position_of(self, phi: np.ndarray) -> np.ndarray:
         return filter_alm(phi, safe_divide(1.0, self._scale))

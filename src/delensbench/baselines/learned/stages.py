@@ -32,7 +32,7 @@ def weighted_sum(terms: np.ndarray, config: LearnedConfig, stage: Stage) -> np.n
 def advance(posterior: Posterior, sky: Unrolled | None, config: LearnedConfig, done: list[Stage]) -> Unrolled:
     """Take the stage after those `done`: solve briefly for the fields given φ, and add that φ's terms."""
     if sky is None:
-        phi = posterior.quadratic.wiener
+        phi = posterior.first_phi
         terms, fields = phi[None], None
     else:
         phi, (terms, fields) = weighted_sum(sky.terms, config, done[-1]), sky

@@ -31,7 +31,9 @@ def make_terms(names: tuple[Term, ...], posterior: Posterior, state: State, lens
     parts_of_b = _parts_of_b(model.grid, state.solution.filtered[2:]) if {"low_b", "bright_b"} & set(names) else {}
     of_data, *of_parts = posterior.pulls_of_data(state, lensing, list(parts_of_b.values()))
     pulls = {"gradient": of_data - state.pull_to_zero, "prior": state.pull_to_zero, **dict(zip(parts_of_b, of_parts))}
-    terms = {name: filter_alm(local.without_mean_field(pull, variance), variance) for name, pull in pulls.items()}
+    terms = {}
+    for name, pull in pulls.items():
+        terms[name] = posterior.without_spikes(filter_alm(local.without_mean_field(pull, variance), variance))
 
     ell = np.arange(model.phi_lmax + 1.0)
     to_shear, from_shear = ell * (ell + 1), safe_divide(1.0, ell * (ell + 1))
