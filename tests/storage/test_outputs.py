@@ -48,4 +48,4 @@ def test_of_two_simultaneous_submissions_one_is_refused(tiny, wiener, tmp_path, 
         attempts = [pool.submit(delensbench.submit, tiny, wiener, "wiener", tmp_path) for _ in range(2)]
     (refusal,) = [attempt.exception() for attempt in attempts if attempt.exception()]
     (entry,) = tmp_path.iterdir()
-    assert "--replace" in str(refusal) and entries.read_entry(entry).evaluation == scores
+    assert "--replace" in str(refusal) and entries.read_entry(entry).evaluation.scores == scores.scores
