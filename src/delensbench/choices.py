@@ -8,6 +8,11 @@ Names = str | Iterable[str] | None
 SkyChoice = int | Names
 
 
+def are_named(skies: SkyChoice) -> bool:
+    """Whether skies were asked for by name, and not by a number of them."""
+    return skies is not None and not str(skies).lstrip("-").isdecimal()
+
+
 def choose(what: str, asked: str | Iterable[str], known: tuple[str, ...], keep_order: bool = False) -> list[str]:
     """Check the names that a user asked for.
 

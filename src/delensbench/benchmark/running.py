@@ -15,7 +15,7 @@ from delensbench.benchmark.plausibility import checked_output
 from delensbench.benchmark.predictions import PredictionStore, RunRecord, SkyRun
 from delensbench.benchmark.provenance import as_rescaled, describe_run, difference
 from delensbench.benchmark.rescale import rescale
-from delensbench.choices import Names, SkyChoice
+from delensbench.choices import Names, SkyChoice, are_named
 from delensbench.datasets.store import Store, StorePath
 from delensbench.errors import DelensbenchError, MethodError, StoreError
 from delensbench.hardware import processor_name
@@ -33,8 +33,7 @@ _REPEAT_TOLERANCE = 3e-3  # rms, relative. A GPU's TF32 keeps ten bits, and it s
 
 def scored_skies(store: Store, splits: Names, skies: SkyChoice) -> list[str]:
     """By default the test and ood skies that the store holds; skies given by name may be of any split."""
-    by_name = skies is not None and not str(skies).lstrip("-").isdecimal()
-    return store.skies(splits or (None if by_name else SCORED_SPLITS), skies)
+    return store.skies(splits or (None if are_named(skies) else SCORED_SPLITS), skies)
 
 
 def predict(method: Method, observation: Observation, unbiased: bool, *truth: np.ndarray) -> tuple[Prediction, bool]:

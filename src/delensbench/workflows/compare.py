@@ -12,7 +12,7 @@ from delensbench.benchmark.evaluation import Evaluation, describe_dataset, evalu
 from delensbench.benchmark.metrics import EVALUATOR_VERSION
 from delensbench.benchmark.scores import summarize
 from delensbench.benchmark.sources import RunOutput, Source, open_predictions
-from delensbench.choices import Names, SkyChoice, choose
+from delensbench.choices import Names, SkyChoice, are_named, choose
 from delensbench.datasets.recipe import SPLITS
 from delensbench.datasets.skies import select_skies, split_of
 from delensbench.datasets.store import Store, StorePath
@@ -148,8 +148,7 @@ def _chosen_skies(dataset: Store, split: str | None, shift: str | None, skies: S
         split, held = "ood", [sky for sky in held if dataset.layout.skies[sky].shift == shift]
         if not held:
             raise InputError(f"{dataset} holds no sky of the shift {shift}; generate its ood skies")
-    are_named = skies is not None and not str(skies).lstrip("-").isdecimal()
-    chosen = select_skies(held, split or (None if are_named else "test"), skies)
+    chosen = select_skies(held, split or (None if are_named(skies) else "test"), skies)
     if len(set(map(split_of, chosen))) > 1:
         raise InputError(f"a table is of one split, and {chosen[0]} and {chosen[-1]} are of two")
     return chosen

@@ -33,7 +33,8 @@ def make_terms(names: tuple[Term, ...], posterior: Posterior, state: State, lens
     pulls = {"gradient": of_data - state.pull_to_zero, "prior": state.pull_to_zero, **dict(zip(parts_of_b, of_parts))}
     terms = {}
     for name, pull in pulls.items():
-        terms[name] = posterior.without_spikes(filter_alm(local.without_mean_field(pull, variance), variance))
+        if name in ("gradient", *names):  # other terms are made of the gradient
+            terms[name] = posterior.without_spikes(filter_alm(local.without_mean_field(pull, variance), variance))
 
     ell = np.arange(model.phi_lmax + 1.0)
     to_shear, from_shear = ell * (ell + 1), safe_divide(1.0, ell * (ell + 1))
