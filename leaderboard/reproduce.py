@@ -21,7 +21,7 @@ def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Pa
     card
         The name of its card.
     plan
-        Its table in the board's file: any of `method`, `settings`, `training` and `rescale_from`.
+        Its table in the board's file: any of `method`, `settings`, `splits`, `training` and `rescale_from`.
     board
         The board's file, parsed.
     store, folder
@@ -38,7 +38,8 @@ def make_entry(card: str, plan: dict[str, Any], board: dict[str, Any], store: Pa
         settings = settings | {"weights": str(weights)}
     earlier = runs / f"{plan['rescale_from']}.zarr" if "rescale_from" in plan else None
     predictions = runs / f"{card}.zarr"
-    delensbench.run(method, store, predictions, board["splits"], settings=settings, rescale_from=earlier, replace=True)
+    splits = plan.get("splits", board["splits"])
+    delensbench.run(method, store, predictions, splits, settings=settings, rescale_from=earlier, replace=True)
     path = delensbench.submit(store, predictions, described, folder / "entries", replace=True)
     # `run` has just discarded whatever other code or weights had made, so every sky scored is this checkout's work.
     entry = read_entry(path)

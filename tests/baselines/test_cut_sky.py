@@ -125,9 +125,11 @@ def test_the_mean_field_is_removed_whatever_the_skys_power(at_pole, monkeypatch)
     assert abs(removed) < 0.1 * abs(mean_convergence(0))
 
 
-def test_the_weighting_has_its_adjoint(in_pieces):
+@pytest.mark.parametrize("spin", [0, 2])
+def test_the_weighting_has_its_adjoint(in_pieces, spin):
     model = Model(in_pieces[0])
     weighting = make_weighting(model, model.noise)
-    x, y = (filter_alm(random_alm(seed, 3, model.lmax), model.fitted.mask()) for seed in (0, 1))
-    y += weighting.apply(x)
-    assert inner_product(weighting.apply(x), y) == pytest.approx(inner_product(x, weighting.adjoint(y)), rel=1e-5)
+    x, y = (random_alm(seed, 1 + spin // 2, model.fitted.of(spin)) for seed in (0, 1))
+    forward = weighting.apply(x, spin)
+    y += forward
+    assert inner_product(forward, y) == pytest.approx(inner_product(x, weighting.adjoint(y, spin)), rel=1e-5)

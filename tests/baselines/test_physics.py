@@ -16,12 +16,12 @@ from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.truth import Truth
 from delensbench.sky.harmonics import filter_alm, inner_product, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.instrument import Instrument
+from delensbench.sky.lensing import Lensing
 from delensbench.sky.observation import Observation
 from delensbench.sky.simulation import lens_sky, simulate
 from delensbench.sky.spectra import draw_unlensed
-from delensbench.solver.model import ESTIMATORS, Model
+from delensbench.solver.model import ESTIMATORS, SPINS, Model
 from delensbench.solver.operator import LensingOperator
-from delensbench.solver.weighting import EvenWeighting
 from delensbench.solver.wiener import WienerSolver
 
 LMAX, NSIDE = 500, 256
@@ -92,39 +92,54 @@ def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
 
 def test_the_quick_template_is_nearly_as_good_as_the_solved_one(truth, observation):
     quick, solved = (score_sky(qe(observation, solve=solve), truth).values["a_lens", "B"] for solve in (False, True))
-    assert solved < quick < solved + 0.03
+    assert quick == pytest.approx(solved, abs=0.01)
 
 
 def test_without_lensing_the_solver_is_the_plain_wiener_filter(observation):
     model = Model(observation)
     lensing = LensingOperator(model, 0 * observation.alm[0])
-    solution = WienerSolver(model, model.noise).solve(lensing, lensing.undo(model.plain_wiener), tolerance=1e-7)
+    solution = WienerSolver(model, model.noise).solve(lensing, lensing.undo(model.plain_wiener), tolerance=(1e-7, 1e-7))
     tt, ee, _, te = model.spectra.unlensed[:, 2 : LMAX + 1]
     signal = np.moveaxis([[tt, te], [te, ee]], -1, 0)
     gain = signal @ np.linalg.inv(signal + np.eye(2) * model.noise[:2, 2:].T[:, None])
     gain = np.pad(np.moveaxis(gain, 0, -1), ((0, 0), (0, 0), (2, 0)))
     for found, row in zip(resize_alm(solution.unlensed, LMAX), gain):
-        expected = filter_alm(EvenWeighting(model).data[:2], row).sum(axis=0)
+        expected = filter_alm(model.deconvolved[:2], row).sum(axis=0)
         assert np.max(power_spectrum(found - expected)[10:] / power_spectrum(expected)[10:]) < 1e-4
 
 
 def test_the_operator_is_the_generators_lensing_and_has_its_adjoint(truth, noisy_polarization):
     model, phi = noisy_polarization, truth.sky.phi_alm
-    lensing, edge = LensingOperator(model, phi), model.fitted.polarization
-    fields = resize_alm(truth.sky.unlensed_alm[:2], model.unlensed_lmax)
-    lensed = filter_alm(lensing.apply(fields), model.fitted.mask()[0])  # the generator drops ℓ < 2
-    expected = lens_sky(fields, phi, model.unlensed_lmax, model.lmax)
-    assert relative_error(lensed[0], expected[0]) < 1e-3
-    assert relative_error(*(resize_alm(alm[1], edge) for alm in (lensed, expected))) < 1e-2
-    assert not power_spectrum(lensed[1:])[:, edge + 1 :].any()
-    x = random_alm(0, 2, model.unlensed_lmax)
-    y = lensing.apply(x) + random_alm(1, 3, model.lmax)
-    assert inner_product(lensing.apply(x), y) == pytest.approx(inner_product(x, lensing.adjoint(y)), rel=1e-5)
+    lensing, fields = LensingOperator(model, phi), resize_alm(truth.sky.unlensed_alm[:2], model.unlensed_lmax)
+    expected = model.fitted.split(lens_sky(fields, phi, model.unlensed_lmax, model.lmax))
+    for spin, field, wanted, error in zip(SPINS, model.unlensed.split(fields), expected, (1e-3, 1e-2)):
+        lensed = filter_alm(lensing.apply(field, spin), model.fitted.mask()[0])  # the generator drops ℓ < 2
+        assert relative_error(lensed[0], wanted[0]) < error
+        x = random_alm(0, 1, model.unlensed.of(spin))
+        forward = lensing.apply(x, spin)
+        y = forward + random_alm(1, len(forward), model.fitted.of(spin))
+        assert inner_product(forward, y) == pytest.approx(inner_product(x, lensing.adjoint(y, spin)), rel=1e-5)
+
+
+@pytest.mark.parametrize(("field", "spin"), [(0, 0), (1, 2)])
+def test_the_operators_quick_interpolation_is_good_to_1e_4_on_the_cmb(truth, observation, field, spin):
+    model, phi, alm = Model(observation), truth.sky.phi_alm, truth.sky.unlensed_alm[field][None]
+    exact = Lensing(phi, model.grid).sample(alm, spin)
+    assert relative_error(LensingOperator(model, phi).sample(alm, spin), exact) < 1e-4
+
+
+def test_undo_inverts_lensing(truth, observation):
+    model, sky = Model(observation), truth.sky
+    undone = LensingOperator(model, sky.phi_alm).undo(resize_alm(sky.lensed_alm, model.lmax))
+    # Lensing's B and what it moved past the band limit are not given to it, so T is judged, away from that limit.
+    found, lensed, true = (resize_alm(alm[0], LMAX // 2) for alm in (undone, sky.lensed_alm, sky.unlensed_alm))
+    assert relative_error(found, true) < 0.1 * relative_error(lensed, true)
 
 
 @pytest.mark.parametrize("equal_limits", [True, False])
 def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_limits):
-    tolerance = 3e-5 if equal_limits else 1e-8  # the gradient is then so weak that the solver's error would be a tenth
+    # With unequal limits the gradient is so weak that the solver's error would be a tenth of it.
+    tolerance = (3e-5, 3e-5) if equal_limits else (1e-8, 1e-8)
     posterior = Posterior(Model(observation) if equal_limits else noisy_polarization)
     state, lensing = posterior.evaluate(posterior.position_of(posterior.quadratic.wiener), None, tolerance)
     gradient = posterior.gradient(state, lensing)
@@ -139,16 +154,19 @@ def test_the_gradient_at_low_l_needs_no_exact_solution(observation):
     posterior = Posterior(Model(observation))
     start = posterior.position_of(posterior.quadratic.wiener)
     loose, exact = (
-        resize_alm(posterior.gradient(*posterior.evaluate(start, None, tolerance)), 11) for tolerance in (1e-2, 1e-6)
+        resize_alm(posterior.gradient(*posterior.evaluate(start, None, (tolerance, tolerance))), 11)
+        for tolerance in (1e-2, 1e-6)
     )
     assert power_spectrum(loose - exact)[8:].mean() < 0.25  # in units of the posterior's variance
 
 
 def test_a_step_that_makes_things_worse_is_shortened_and_the_step_limit_is_an_error(observation, monkeypatch):
     monkeypatch.setattr(iteration, "_FIRST_STEP", 4.0)
-    objectives = []
+    posterior, objectives = Posterior(Model(observation)), []
+    gradient = posterior.gradient  # it is taken of each state that is kept
+    posterior.gradient = lambda state, lensing: objectives.append(state.objective) or gradient(state, lensing)
     with pytest.raises(MethodError, match="did not converge in 1 steps"):
-        objectives.extend(state.objective for state, _ in descend(Posterior(Model(observation)), max_steps=1))
+        list(descend(posterior, max_steps=1))
     assert objectives[1] < objectives[0]
 
 

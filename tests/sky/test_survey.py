@@ -105,7 +105,7 @@ def test_the_patches_kept_are_those_that_touch_the_footprint(rotation):
 def test_lensing_on_some_rings_is_that_on_the_sphere_and_has_its_adjoint(band, spin, inputs):
     phi, sphere = 0.01 * random_alm(0, 1, 40, slope=2.5)[0], gauss_grid(200)
     rings = sphere.between(*band)
-    lensing, x, y = Lensing(phi, rings, 1e-4), random_alm(1, inputs, 180), random_alm(2, 2 if spin else 1, 150)
+    lensing, x, y = Lensing(phi, rings), random_alm(1, inputs, 180), random_alm(2, 2 if spin else 1, 150)
     expected = Lensing(phi, sphere).sample(x, spin)[rings.first_pixel :][: rings.size]
     assert relative_error(lensing.sample(x, spin), expected) < 1e-4
     forward, back = lensing.forward(x, spin, 150), lensing.adjoint(y, spin, 180, gradient_only=inputs == 1)

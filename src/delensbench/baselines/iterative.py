@@ -3,8 +3,9 @@
 It descends the posterior by L-BFGS, starting from the quadratic estimate.
 """
 
+from collections import deque
 from collections.abc import Iterator
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,18 @@ MAX_STEPS = 50
 _MAX_HALVINGS = 4
 _MEMORY = 8  # L-BFGS pairs
 # These only set the pace; they were tuned on validation skies.
-_FIRST_STEP = 0.5
-_FIRST_SOLVER_TOLERANCE, _TIGHTENING = 1e-2, 0.8  # each step solves for the fields a little more exactly
+_FIRST_STEP = 0.4
+_FIRST_SOLVER_TOLERANCE, _TIGHTENING = 0.03, 0.8  # each step solves for the fields a little more exactly
+_LOOSER_FOR_T = 10
+_FINAL_TOLERANCE = (2e-3, 2e-3)
 
 History = list[tuple[np.ndarray, np.ndarray]]  # changes of position and of gradient
 Point = tuple[State, LensingOperator]
+
+
+class Estimate(NamedTuple):
+    phi: np.ndarray
+    fields: np.ndarray  # the unlensed T and E, given the φ of the step before
 
 
 def _quasi_newton_step(gradient: np.ndarray, history: History) -> np.ndarray:
@@ -42,34 +50,37 @@ def _quasi_newton_step(gradient: np.ndarray, history: History) -> np.ndarray:
     return step
 
 
+def _evaluate(posterior: Posterior, position: np.ndarray, fields: np.ndarray | None, tolerance: float) -> Point:
+    return posterior.evaluate(position, fields, (_LOOSER_FOR_T * tolerance, tolerance))
+
+
 def _take_step(posterior: Posterior, state: State, step: np.ndarray, solver_tolerance: float) -> Point:
     """Shorten the step until the posterior is no worse, as far as the solver can tell."""
     for halvings in range(_MAX_HALVINGS + 1):
         position = state.position + step / 2**halvings
-        trial, lensing = posterior.evaluate(position, state.solution.unlensed, solver_tolerance)
+        trial, lensing = _evaluate(posterior, position, state.solution.unlensed, solver_tolerance)
         if trial.objective < state.objective * (1 + solver_tolerance):
             return trial, lensing
     raise MethodError("iterative did not converge: no step improves the fit. Check the map's beam and noise")
 
 
-def descend(posterior: Posterior, tolerance: float = TOLERANCE, max_steps: int = MAX_STEPS) -> Iterator[Point]:
-    """The quadratic estimate, then each better state until converged."""
+def descend(posterior: Posterior, tolerance: float = TOLERANCE, max_steps: int = MAX_STEPS) -> Iterator[Estimate]:
+    """The φ that each step leads to. The last step is expected to gain so little that it needs no check."""
     solver_tolerance = _FIRST_SOLVER_TOLERANCE
-    state, lensing = posterior.evaluate(posterior.position_of(posterior.first_phi), None, solver_tolerance)
-    yield state, lensing
+    state, lensing = _evaluate(posterior, posterior.position_of(posterior.first_phi), None, solver_tolerance)
     gradient = posterior.gradient(state, lensing)
     history: History = []
     for steps in range(max_steps + 1):
+        del lensing  # the largest thing in memory
         step = _quasi_newton_step(gradient, history)
         expected_gain = -inner_product(gradient, step) / (2 * posterior.constrained_modes)
+        yield Estimate(posterior.phi_at(state.position + step), state.solution.unlensed)
         if expected_gain < tolerance:
             return
         if steps < max_steps:
-            del lensing  # the largest thing in memory
             position, previous = state.position, gradient
             solver_tolerance *= _TIGHTENING
             state, lensing = _take_step(posterior, state, step, solver_tolerance)
-            yield state, lensing
             gradient = posterior.gradient(state, lensing)
             pair = state.position - position, gradient - previous
             if inner_product(*pair) > 0:
@@ -84,6 +95,5 @@ def iterative(observation: Observation, tolerance: float = TOLERANCE, max_steps:
     if not (isinstance(tolerance, int | float) and tolerance > 0 and isinstance(max_steps, int) and max_steps > 0):
         raise InputError("tolerance must be a positive number, and max_steps a positive whole number")
     model = Model(observation)
-    for state in map(itemgetter(0), descend(Posterior(model), tolerance, max_steps)):
-        phi, fields = state.phi, state.solution.unlensed
-    return as_prediction(model, fit_given(model, phi, fields).fields_and_template(), phi)
+    phi, fields = deque(descend(Posterior(model), tolerance, max_steps), maxlen=1).pop()
+    return as_prediction(model, fit_given(model, phi, fields, tolerance=_FINAL_TOLERANCE).fields_and_template(), phi)

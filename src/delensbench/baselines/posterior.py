@@ -15,10 +15,9 @@ from delensbench.baselines.quadratic import PhiEstimate, QuadraticEstimator, lik
 from delensbench.sky.couplings import log_determinant_curvature, response, scattered_power
 from delensbench.sky.grids import as_components
 from delensbench.sky.harmonics import alm_lmax, filter_alm, inner_product, safe_divide
-from delensbench.sky.lensing import area_ratio
-from delensbench.solver.model import Model
+from delensbench.solver.model import SPINS, Model
 from delensbench.solver.operator import LensingOperator
-from delensbench.solver.wiener import Solution, WienerSolver
+from delensbench.solver.wiener import Solution, Tolerance, WienerSolver
 
 # Below this L, times the sky fraction, φ keeps its first estimate. It shifts the sky almost rigidly there, so its
 # gradient is a sum of terms that nearly cancel. Iterated on, their error runs away, on some skies even at lmax 1024.
@@ -87,11 +86,14 @@ class Posterior:
     def position_of(self, phi: np.ndarray) -> np.ndarray:
         return filter_alm(phi, safe_divide(1.0, self._scale))
 
+    def phi_at(self, position: np.ndarray) -> np.ndarray:
+        return filter_alm(position, self._scale)
+
     def evaluate(
-        self, position: np.ndarray, fields: np.ndarray | None, tolerance: float = 0, steps: int | None = None
+        self, position: np.ndarray, fields: np.ndarray | None, tolerance: Tolerance = (0, 0), steps: int | None = None
     ) -> tuple[State, LensingOperator]:
         """The Wiener solver starts from `fields`, if any, and stops at `tolerance` or after `steps`."""
-        phi = filter_alm(position, self._scale)
+        phi = self.phi_at(position)
         lensing = LensingOperator(self.model, phi)
         start = lensing.undo(self.quadratic.lensed) if fields is None else fields
         solution = self._solver.solve(lensing, start, tolerance, steps)
@@ -111,11 +113,12 @@ class Posterior:
         """
         model, solution = self.model, state.solution
         filtered = model.fitted.split(solution.filtered)
-        unsolved = model.unlensed.split(self._solver.downhill(lensing, solution.unlensed, solution.filtered))
-        area = area_ratio(state.phi, model.grid)
+        prior_pulls = model.unlensed.split(self._solver.inverse_signal(solution.unlensed))
 
         def solved_part(part: int) -> np.ndarray:
-            return model.grid.sample(filtered[part], 2 * part) - area * lensing.sample(unsolved[part], 2 * part)
+            spin = SPINS[part]
+            unsolved = lensing.adjoint(filtered[part], spin) - prior_pulls[part]  # zero at the exact solution
+            return model.grid.sample(filtered[part], spin) - lensing.area * lensing.sample(unsolved, spin)
 
         fields, lmax = model.unlensed.split(solution.unlensed), model.phi_lmax
         return likelihood_gradients(solved_part, fields, model.grid, lensing.sample, lmax, other_polarizations)

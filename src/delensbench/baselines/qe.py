@@ -2,13 +2,18 @@
 
 import numpy as np
 
-from delensbench.baselines.quadratic import QuadraticEstimator
+from delensbench.baselines.quadratic import QuadraticEstimator, first_order_template
 from delensbench.errors import InputError
 from delensbench.sky.harmonics import resize_alm
 from delensbench.sky.observation import Observation, Prediction
-from delensbench.solver.delensing import as_prediction, delens_given, fit_given, template_prediction
+from delensbench.solver.delensing import (
+    as_prediction,
+    delens_given,
+    fit_given,
+    template_prediction,
+    tolerance_for_estimates,
+)
 from delensbench.solver.model import Model
-from delensbench.solver.operator import LensingOperator
 
 
 def qe(observation: Observation, estimator: str = "joint", solve: bool = True) -> Prediction:
@@ -20,10 +25,10 @@ def qe(observation: Observation, estimator: str = "joint", solve: bool = True) -
     phi = estimate.wiener
     # An estimator of some fields has not filtered the others.
     lensed = estimate.lensed if estimator == "joint" else model.plain_wiener
-    if solve:
-        return as_prediction(model, fit_given(model, phi, lensed, is_lensed=True).fields_and_template(), phi)
-    lensing = LensingOperator(model, phi, model.fitted)
-    return template_prediction(model, lensing.template(lensing.undo(lensed), lmax)) | {"phi": resize_alm(phi, lmax)}
+    if not solve:
+        return template_prediction(model, first_order_template(model, phi, lensed)) | {"phi": resize_alm(phi, lmax)}
+    fit = fit_given(model, phi, lensed, is_lensed=True, tolerance=tolerance_for_estimates(model))
+    return as_prediction(model, fit.fields_and_template(), phi)
 
 
 def oracle(observation: Observation, phi: np.ndarray) -> Prediction:

@@ -9,15 +9,29 @@ from delensbench.baselines.local_response import make_response
 from delensbench.sky.couplings import response
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.grids import Grid, as_components, gauss_grid
-from delensbench.sky.harmonics import alm_lmax, filter_alm
+from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm
 from delensbench.sky.lensing import deflection_alm
-from delensbench.solver.model import NOISE_FLOOR, Isotropic, Model
+from delensbench.solver.model import NOISE_FLOOR, SPINS, Isotropic, Model
 from delensbench.solver.operator import NoLensing
-from delensbench.solver.weighting import EvenWeighting
 from delensbench.solver.wiener import WienerSolver
 
 Sampler = Callable[[np.ndarray, int], np.ndarray]  # of alm and a spin
-_SOLVER_TOLERANCE = 0.1  # a twentieth of this gains under 0.001 in A_lens
+_SOLVER_TOLERANCE = (10, 0.02)  # one step is enough for T, and a tenth of E's gains under 0.001 in A_lens
+
+
+def _slope(e: np.ndarray, spin: int, sample: Sampler) -> np.ndarray:
+    """Half a derivative of the Q + iU of E (1, lm): that which lowers its spin to 1, or raises it to 3."""
+    ell = np.arange(alm_lmax(e) + 1)
+    squared = (ell + 2) * (ell - 1) if spin == 1 else (ell - 2) * (ell + 3)
+    return sample(filter_alm(e, np.sqrt(np.maximum(squared, 0)) / 2), spin)
+
+
+def first_order_template(model: Model, phi: np.ndarray, lensed: np.ndarray) -> np.ndarray:
+    """The B of ∇φ·∇E. With the lensed E its higher orders nearly cancel (Baleato Lizancos et al. 2021)."""
+    grid, (_, e) = model.grid, model.fitted.split(lensed[:2])
+    deflection = grid.sample(deflection_alm(phi)[None], 1)
+    change = _slope(e, 1, grid.sample) * deflection - _slope(e, 3, grid.sample) * deflection.conj()
+    return resize_alm(grid.analyse(as_components(change), 2, model.fitted.polarization)[1], model.observation.lmax)
 
 
 def likelihood_gradients(
@@ -34,21 +48,17 @@ def likelihood_gradients(
     Wiener-filtered T and E. `sample` evaluates a field on the grid: in place for the quadratic estimator, and
     deflected when iterating.
     """
-    ell = np.arange(max(map(alm_lmax, fields)) + 1)
-
-    def derivative(field: int, spin: int, squared_factor: np.ndarray) -> np.ndarray:
-        return sample(filter_alm(fields[field], np.sqrt(np.maximum(squared_factor, 0))), spin)
-
+    t, e = fields
     totals = np.zeros((1 + len(other_polarizations), grid.size), np.complex64)
-    if fields[0].any():
-        totals[0] += derivative(0, 1, ell * (ell + 1)) * filtered(0)
-    if fields[1].any():
+    if t.any():
+        totals[0] += sample(deflection_alm(t), 1) * filtered(0)
+    if e.any():
         polarizations = [filtered(1), *other_polarizations]
-        lowered = derivative(1, 1, (ell + 2) * (ell - 1) / 4).conj()
+        lowered = _slope(e, 1, sample).conj()
         for total, polarization in zip(totals, polarizations):
             total += lowered * polarization
         del lowered  # one map at a time
-        raised = derivative(1, 3, (ell - 2) * (ell + 3) / 4)
+        raised = _slope(e, 3, sample)
         for total, polarization in zip(totals, polarizations):
             total -= raised * polarization.conj()
     return [deflection_alm(grid.analyse(as_components(total), 1, lmax, gradient_only=True)[0]) for total in totals]
@@ -80,14 +90,14 @@ class QuadraticEstimator:
 
     def estimate(self) -> PhiEstimate:
         model = self._model
-        filtered = Isotropic(self._inverse, model.lmax)(EvenWeighting(model).data)
+        filtered = Isotropic(self._inverse, model.lmax)(model.deconvolved)
         fields = Isotropic(self._signal, model.lmax)(filtered[:2])
         if isinstance(model.observation.footprint, Footprint):
             filtered, fields = _filter_cut_sky(model, self._estimator, fields)
         grid = model.covering(gauss_grid(model.lmax + model.phi_lmax // 2 + 2))
         parts, legs = model.fitted.split(filtered), model.fitted.split(fields)
         (gradient,) = likelihood_gradients(
-            lambda part: grid.sample(parts[part], 2 * part), legs, grid, grid.sample, model.phi_lmax
+            lambda part: grid.sample(parts[part], SPINS[part]), legs, grid, grid.sample, model.phi_lmax
         )
         return PhiEstimate(self.local.wiener(gradient, self.response, model.phi_power), gradient, fields)
 

@@ -11,6 +11,7 @@ from delensbench.choices import choose
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import FIELDS, filter_alm, map_variance, safe_divide
 from delensbench.sky.healpix import healpix_grid
+from delensbench.sky.lensing import phi_to_kappa
 from delensbench.sky.observation import Observation
 from delensbench.sky.patch_frames import PatchNumbers, pixel_directions, pixel_metric, stokes_patches
 from delensbench.sky.patches import PATCH_COUNT, patch_index, patch_side
@@ -56,11 +57,6 @@ def input_names(names: str | Iterable[str]) -> list[str]:
 
 def target_names(names: str | Iterable[str]) -> list[str]:
     return choose("target", names, tuple(TARGETS), keep_order=True)
-
-
-def phi_to_kappa(lmax: int) -> np.ndarray:
-    ell = np.arange(lmax + 1)
-    return ell * (ell + 1) / 2
 
 
 def fiducial_scales(names: list[str], spectra: Spectra, lmax: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from delensbench.sky.grids import as_components, highest_order
 from delensbench.sky.harmonics import alm_lmax, alm_size
 from delensbench.sky.threads import thread_count
 
-_OVERSAMPLING = {1e-5: 1.6, 1e-4: 1.35}  # by the accuracies on offer: near the least that reaches each
+_OVERSAMPLING = {1e-5: 1.6, 1e-3: 1.25}  # by the accuracies on offer: near the least that reaches each
 
 
 def _kernel_options(accuracy: float) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class BandPoints:
     def __init__(self, positions: np.ndarray, accuracy: float, lmax: int) -> None:
         north, south = positions[:, 0].min(), positions[:, 0].max()
         # A fade over `margin` radians raises the band limit by `extra`. This pair needs the fewest rings.
-        product = 3 * np.log(1 / accuracy)
+        product = 3 * np.log(10 / accuracy)
         extra = np.sqrt(2 * product * lmax / (south - north))
         half_turn = int(lmax + extra) + 1  # rings from pole to pole
         spacing, margin = np.pi / half_turn, product / extra

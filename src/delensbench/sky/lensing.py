@@ -18,17 +18,22 @@ def deflection_alm(phi: np.ndarray) -> np.ndarray:
     return filter_alm(phi, np.sqrt(ell * (ell + 1)))
 
 
+def phi_to_kappa(lmax: int) -> np.ndarray:
+    """The filter that makes the convergence κ = −∇²φ / 2."""
+    ell = np.arange(lmax + 1.0)
+    return ell * (ell + 1) / 2
+
+
 def local_phi_power(phi: np.ndarray, footprint: Coverage) -> np.ndarray:
-    """φ's spectrum where the sky is observed. It is taken of ∇²φ, since a taper would spread φ's own lowest L."""
-    ell = np.arange(alm_lmax(phi) + 1.0)
-    laplacian = ell * (ell + 1)
-    return safe_divide(footprint.local_power(filter_alm(phi, laplacian)), laplacian**2)
+    """φ's spectrum where the sky is observed. It is taken of κ, since a taper would spread φ's own lowest L."""
+    to_kappa = phi_to_kappa(alm_lmax(phi))
+    return safe_divide(footprint.local_power(filter_alm(phi, to_kappa)), to_kappa**2)
 
 
 def area_ratio(phi: np.ndarray, grid: Grid) -> np.ndarray:
     """The unlensed area that each pixel shows, over its own: (1 − κ)² − |γ|²."""
     ell = np.arange(alm_lmax(phi) + 1.0)
-    convergence = grid.sample(filter_alm(phi, ell * (ell + 1) / 2)[None], 0)
+    convergence = grid.sample(filter_alm(phi, phi_to_kappa(alm_lmax(phi)))[None], 0)
     shear = grid.sample(filter_alm(phi, np.sqrt(np.abs((ell - 1) * ell * (ell + 1) * (ell + 2))) / 2)[None], 2)
     return (1 - convergence) ** 2 - np.abs(shear) ** 2
 
@@ -81,9 +86,13 @@ class Lensing:
         """Lensed T, E and B of T, E and B, or of T and E alone."""
         return np.concatenate([self.forward(alm[:1], 0, lmax), self.forward(alm[1:], 2, lmax)])
 
-    def adjoint(self, alm: np.ndarray, spin: int, lmax: int, gradient_only: bool = False) -> np.ndarray:
-        """The adjoint of `forward` from band limit `lmax`, for E alone if `gradient_only`."""
+    def adjoint(
+        self, alm: np.ndarray, spin: int, lmax: int, gradient_only: bool = False, weight: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The adjoint of `forward` from band limit `lmax`, for E alone if `gradient_only`. `weight` is by pixel."""
         values = self.grid.sample(alm, spin, weighted=True)
+        if weight is not None:
+            values *= weight
         if spin:
             ducc0.misc.lensing_rotate(values, self._basis_rotation, -spin)
         return self._points.adjoint(values, spin, lmax, gradient_only)

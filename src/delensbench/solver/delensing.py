@@ -13,7 +13,7 @@ from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.simulation import B_LMIN
 from delensbench.solver.model import Isotropic, Model
 from delensbench.solver.operator import LensingOperator
-from delensbench.solver.wiener import TOLERANCE, Solution, WienerSolver
+from delensbench.solver.wiener import TOLERANCE, Solution, Tolerance, WienerSolver
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,8 @@ class Fit:
         model, unlensed = self.model, self.solution.unlensed
         lmax = model.observation.lmax
         fields = _beyond_the_fit(model, resize_alm(unlensed + self._taken_by_floor(), lmax))
-        return np.concatenate([fields, [self.lensing.template(unlensed, lmax)]])
+        template = self.lensing.template(model.unlensed.split(unlensed)[1], self.solution.lensed_b)
+        return np.concatenate([fields, [resize_alm(template, lmax)]])
 
     def _taken_by_floor(self) -> np.ndarray:
         """What T and E lack because the fit assumed more noise than there is. For φ = 0 this is exact.
@@ -45,10 +46,10 @@ class Fit:
         # The floor's share of the misfit. The filtered data give it best, but near edges they converge slowly;
         # there it comes from the fields, since at the solution C⁻¹ s equals those data with the lensing undone.
         isotropy = self.solver.isotropy
-        from_data = Isotropic(wiener * model.floor * isotropy, model.lmax)(solution.filtered)
+        from_data = Isotropic(wiener * model.floor * isotropy, model.lmax)(solution.filtered[:2])
         prior_pull = resize_alm(self.solver.inverse_signal(solution.unlensed), model.lmax)
         from_fields = Isotropic(wiener * model.floor * (1 - isotropy), model.lmax)(prior_pull)
-        return self.lensing.adjoint(from_data) + resize_alm(from_fields, model.unlensed_lmax)
+        return self.lensing.undo(from_data) + resize_alm(from_fields, model.unlensed_lmax)
 
 
 def _beyond_the_fit(model: Model, solved: np.ndarray) -> np.ndarray:
@@ -66,12 +67,17 @@ def _beyond_the_fit(model: Model, solved: np.ndarray) -> np.ndarray:
     return solved + filter_alm(solved[::-1], from_other) + Isotropic(gain, lmax)(observation.alm[:2])
 
 
+def tolerance_for_estimates(model: Model) -> Tolerance:
+    """Enough for a φ whose own error limits the scores. T then needs one step, unless it has holes to fill."""
+    return (0.1, 0.015) if isinstance(model.observation.footprint, FullSky) else (1e-3, 4e-3)
+
+
 def fit_given(
     model: Model,
     phi: np.ndarray,
     start: np.ndarray | None = None,
     is_lensed: bool = False,
-    tolerance: float = TOLERANCE,
+    tolerance: Tolerance = TOLERANCE,
     enough_steps: int | None = None,
 ) -> Fit:
     """`phi` is the true φ or a Wiener estimate of it. `start` is a guess at T and E, unlensed unless `is_lensed`."""

@@ -10,11 +10,12 @@ from delensbench.errors import InputError
 from delensbench.sky.couplings import covariance, invert, scattered_power
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.grids import Grid, gauss_grid
-from delensbench.sky.harmonics import per_coefficient, resize_alm
+from delensbench.sky.harmonics import alm_lmax, filter_alm, per_coefficient, resize_alm
 from delensbench.sky.observation import Observation, plain_wiener
 from delensbench.sky.simulation import B_LMIN
 from delensbench.sky.survey import smooth_step
 
+SPINS = (0, 2)  # of the two parts of a sky: T, and the polarization
 ESTIMATORS = {"joint": (1, 1, 1), "temperature": (1, 0, 0), "polarization": (0, 1, 1)}
 _LOWEST_SIGNAL_TO_NOISE = 0.15  # in power; fainter multipoles add cost and no information
 _PHI_LMAX = 2000
@@ -31,6 +32,9 @@ class BandLimits(NamedTuple):
     temperature: int
     polarization: int
 
+    def of(self, spin: int) -> int:
+        return self.polarization if spin else self.temperature
+
     def mask(self) -> np.ndarray:
         """The multipoles that T, E and B have, (3, ℓ)."""
         ell = np.arange(max(self) + 1)
@@ -41,11 +45,16 @@ class BandLimits(NamedTuple):
         return self.mask() & np.array([[True], [True], [False]])
 
     def split(self, alm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first row and the others, each at its own limit."""
-        return resize_alm(alm[:1], self.temperature), resize_alm(alm[1:], self.polarization)
+        """The first row and the others, each at its own limit. They may be views of `alm`."""
+        return at_limit(alm[:1], self.temperature), at_limit(alm[1:], self.polarization)
 
     def join(self, *parts: np.ndarray) -> np.ndarray:
-        return np.concatenate([resize_alm(part, max(self)) for part in parts])
+        return np.concatenate([at_limit(part, max(self)) for part in parts])
+
+
+def at_limit(alm: np.ndarray, lmax: int) -> np.ndarray:
+    """`resize_alm`, without a copy where none is needed."""
+    return alm if alm_lmax(alm) == lmax else resize_alm(alm, lmax)
 
 
 class Isotropic:
@@ -82,6 +91,11 @@ class Model:
     def plain_wiener(self) -> np.ndarray:
         """T, E and B filtered with no knowledge of φ, at the observation's band limit."""
         return plain_wiener(self.observation)
+
+    @property
+    def deconvolved(self) -> np.ndarray:
+        """The observed T, E and B without the beam, up to the fit's band limit."""
+        return filter_alm(resize_alm(self.observation.alm, self.lmax), 1 / self.observation.beam)
 
     def signal(self, spectra: np.ndarray, limits: BandLimits) -> np.ndarray:
         """The (3, 3, ℓ) covariance of T and E. Primordial B is too faint to lens, so it counts as noise."""

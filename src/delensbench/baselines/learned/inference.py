@@ -16,7 +16,7 @@ from delensbench.solver.model import Model
 
 SHIPPED_WEIGHTS = resources.BASELINES / "learned" / "weights"
 # The stages leave T unfinished in a survey's holes, where it converges too slowly for the usual tolerance to notice.
-_FINAL_TOLERANCE, _FINAL_STEPS = 5e-4, 8
+_FINAL_TOLERANCE, _FINAL_STEPS = (5e-4, 5e-4), 8
 
 
 def learned(observation: Observation, weights: str | None = None, stages: int | None = None) -> Prediction:

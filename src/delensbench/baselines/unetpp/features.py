@@ -17,7 +17,6 @@ from delensbench.sky.patches import PATCH_COUNT
 from delensbench.sky.simulation import B_LMIN
 from delensbench.solver.delensing import fit_given
 from delensbench.solver.model import Isotropic, Model
-from delensbench.solver.weighting import EvenWeighting
 
 SHEAR_CHANNELS = 3
 _TAPER_WIDTH = 80  # multipoles
@@ -43,11 +42,12 @@ def make_features(model: Model, quadratic: bool) -> Features:
     if quadratic:
         estimate = QuadraticEstimator(model).estimate()
         phi, fit = estimate.wiener, fit_given(model, estimate.wiener, estimate.lensed, is_lensed=True)
-        guess, filtered = fit.fields_and_template(), fit.lensing.adjoint(fit.solution.filtered, with_b=True)
+        guess, (t, polarization) = fit.fields_and_template(), model.fitted.split(fit.solution.filtered)
+        filtered = model.unlensed.join(fit.lensing.adjoint(t, 0), fit.lensing.adjoint(polarization, 2, with_b=True))
         convergence, changes = deflection_alm(deflection_alm(resize_alm(phi, lmax))), [_low_b(guess - plain)]
     else:
         inverse = Isotropic(model.inverse(model.spectra.lensed, model.noise), model.lmax)
-        guess, filtered = plain, inverse(EvenWeighting(model).data)
+        guess, filtered = plain, inverse(model.deconvolved)
         convergence, changes = 0 * plain[0], []
     # Halfway to inverse variance: the full filter is all grain, with nothing left at the acoustic scales.
     amplitude = np.sqrt(model.spectra.lensed[:3, : model.lmax + 1] + model.noise)

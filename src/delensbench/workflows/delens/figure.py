@@ -13,6 +13,7 @@ from delensbench.benchmark.plots import POWER_LABEL, STYLE, log_axis
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import filter_alm, resize_alm
 from delensbench.sky.healpix import alm_to_maps
+from delensbench.sky.lensing import phi_to_kappa
 from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.simulation import B_LMIN
 from delensbench.storage.folder import Folder
@@ -58,7 +59,7 @@ def _draw_maps(panels: list[Axes], observation: Observation, prediction: Predict
     images = {
         "Hits of the pixels in the fit": hits,
         f"Observed {shown}, ℓ ≤ {lmax}  [μK]": image_of(observation.alm["TE".index(shown)], ell >= 2),
-        f"Convergence, L ≤ {lmax}": image_of(prediction.get("phi"), ell * (ell + 1) / 2),
+        f"Convergence, L ≤ {lmax}": image_of(prediction.get("phi"), phi_to_kappa(lmax)),
         f"Lensing B template, ℓ ≤ {lmax}  [μK]": image_of(prediction.get("template"), ell >= 2),
     }
     for axes, (label, image) in zip(panels, images.items()):
