@@ -4,14 +4,28 @@ import json
 import subprocess
 from pathlib import Path
 
+import healpy as hp
+import numpy as np
 import pytest
-from support import COMMAND, write_recipe
+from support import COMMAND
 from timing import SIZES, SURVEY_SIZES, Timer, markdown_table, merged
 
 import delensbench
 from delensbench.datasets.store import Store
 
-UNTUNED = {"name": "untuned", "nside": 1024, "lmax": 2048, "instrument": {"beam_fwhm": 5, "noise_t": 3, "noise_p": 4.2}}
+UNTUNED = """
+name = "untuned"
+nside = 1024
+lmax = 2048
+instrument = { beam_fwhm = 5, noise_t = 3, noise_p = 4.2 }
+"""
+UNTUNED_SURVEY = """
+name = "untuned-survey"
+nside = 512
+lmax = 1024
+instrument = { beam_fwhm = 10, noise_t = 2.5, noise_p = 3.5 }
+survey = { hits = "hits.fits", holes = 150, knee_t = 800, knee_p = 100 }
+"""
 RESULTS = pytest.StashKey[dict]()
 
 
@@ -28,8 +42,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--size") in SURVEY_SIZES:
         for item in items:
-            if item.path.name != "test_baselines.py":
-                item.add_marker(pytest.mark.skip("only the baselines are timed on a survey"))
+            if item.path.name not in ("test_baselines.py", "test_commands.py"):
+                item.add_marker(pytest.mark.skip("its peer needs a full sky"))
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -51,15 +65,27 @@ def cli():
     return command
 
 
-@pytest.fixture(scope="session")
-def recipe(request):
-    size = request.config.getoption("--size")
-    return delensbench.Recipe(**UNTUNED) if size == "untuned" else delensbench.load_recipe(size)
+def write_hits_off_the_pole(path):
+    """A disc 30° in radius at latitude −40°, a third as deep at its edge."""
+    centre = hp.ang2vec(30, -40, lonlat=True)
+    radius = np.degrees(np.arccos(centre @ hp.pix2vec(512, np.arange(12 * 512**2)))) / 30
+    hp.write_map(path, np.where(radius < 1, 1 - 2 / 3 * radius**2, 0), dtype=np.float32)
 
 
 @pytest.fixture(scope="session")
-def recipe_path(recipe, tmp_path_factory):
-    return write_recipe(recipe, tmp_path_factory.mktemp("recipe") / f"{recipe.name}.toml")
+def recipe_path(request, tmp_path_factory):
+    """Or the name of a shipped recipe."""
+    size, path = request.config.getoption("--size"), tmp_path_factory.mktemp("recipe") / "recipe.toml"
+    if not size.startswith("untuned"):
+        return size
+    path.write_text(UNTUNED_SURVEY if size in SURVEY_SIZES else UNTUNED)
+    write_hits_off_the_pole(path.with_name("hits.fits"))
+    return path
+
+
+@pytest.fixture(scope="session")
+def recipe(recipe_path):
+    return delensbench.load_recipe(recipe_path)
 
 
 @pytest.fixture(scope="session")
@@ -100,13 +126,13 @@ def timer(benchmark, request):
 def both_ways(request, timer):
     """Times a command, or the public function of the same name, given the same arguments and options."""
 
-    def call(job, name, *arguments, function=None, **options):
+    def call(job, name, *arguments, function=None, scale=1, **options):
         if request.param == "api":
             function = getattr(delensbench, function or name)
-            timer(job, "api", lambda: function(*arguments, **options))
+            timer(job, "api", lambda: function(*arguments, **options), scale=scale)
         else:
             flags = [f"--set={key}={json.dumps(value)}" for key, value in options.pop("settings", {}).items()]
             flags += [f"--{key}={value}" for key, value in options.items()]
-            timer(job, "cli", command, *name.split(), *arguments, *flags)
+            timer(job, "cli", command, *name.split(), *arguments, *flags, scale=scale)
 
     return call

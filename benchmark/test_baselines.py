@@ -12,7 +12,9 @@ from delensbench.benchmark.evaluation import load_truth
 from delensbench.benchmark.metrics import score_sky
 from delensbench.benchmark.sources import open_predictions
 from delensbench.datasets.store import Store
+from delensbench.sky.harmonics import resize_alm
 from delensbench.solver.model import Model
+from delensbench.solver.operator import LensingOperator
 
 SKY = "test-000"
 QUADRATIC, ITERATIVE = "QE φ and B template", "Iterate to the peer's A_lens"
@@ -64,17 +66,21 @@ def test_to_delensalots_a_lens_api(timer, store, observation, a_lens):
     if not (peer := timer.peer(ITERATIVE)):
         pytest.skip("delensalot has not been run")
 
-    def template(state, lensing):
-        return lensing.template(state.solution.unlensed, observation.lmax)
+    def template(model, estimate):
+        """As delensalot makes it: of the newest φ, and the E that led to it."""
+        lensing, (_, e) = LensingOperator(model, estimate.phi), model.unlensed.split(estimate.fields)
+        return resize_alm(lensing.template(e, lensing.apply(e, 2)[1]), observation.lmax)
 
     # Scoring is no part of the job, so the steps are counted first and then timed.
-    scores = (a_lens(template(*point)) for point in descend(Posterior(Model(observation))))
+    model = Model(observation)
+    scores = (a_lens(template(model, estimate)) for estimate in descend(Posterior(model)))
     steps = next((step for step, score in enumerate(scores) if score <= peer["A_lens"]), None)
     assert steps is not None, "ours converged short of delensalot's A_lens"
     fresh = store.observation(SKY)
 
     def as_far():
-        return template(*next(islice(descend(Posterior(Model(fresh))), steps, None)))
+        model = Model(fresh)
+        return template(model, next(islice(descend(Posterior(model)), steps, None)))
 
     timer.record["A_lens"] = a_lens(timer(ITERATIVE, "api", as_far))
 
@@ -87,12 +93,14 @@ def test_to_delensalots_a_lens_api(timer, store, observation, a_lens):
         ("`run iterative`", "iterative", {}),
         ("`run learned`", "learned", {}),
         ("`run learned`, two stages", "learned", {"stages": 2}),
+        ("`run unetpp`", "unetpp", {}),
     ],
-    ids=["template", "qe", "iterative", "learned", "learned-2"],
+    ids=["template", "qe", "iterative", "learned", "learned-2", "unetpp"],
 )
 def test_run(both_ways, timer, path, store, a_lens, tmp_path, job, method, settings):
-    if method == "learned" and store.recipe.lmax != 1024:
+    if method in ("learned", "unetpp") and store.recipe.lmax != 1024:
         pytest.skip("no weights are shipped for this size")
     both_ways(job, "run", method, path, tmp_path, skies=SKY, settings=settings)
     prediction = open_predictions(tmp_path, store, delensbench.Conventions()).store.read(SKY)
-    timer.record["A_lens"] = a_lens(prediction["template"])
+    if "template" in prediction:
+        timer.record["A_lens"] = a_lens(prediction["template"])

@@ -43,6 +43,8 @@ def test_delens(both_ways, recipe, path, tmp_path):
     """With a plain filter, since `run qe` has the method's own time."""
     (source,) = delensbench.export(path, tmp_path, skies=SKY)
     instrument = {"beam": recipe.instrument.beam_fwhm, "noise": recipe.instrument.noise_t, "lmax": recipe.lmax}
+    if survey := recipe.survey:
+        instrument |= {"knee": f"{survey.knee_t},{survey.knee_p}", "slope": f"{survey.slope_t},{survey.slope_p}"}
     both_ways("`delens --method wiener`", "delens", source, tmp_path / "out.fits", method="wiener", **instrument)
 
 
@@ -52,6 +54,10 @@ def test_plot(both_ways, path, tmp_path):
 
 def test_submit(both_ways, path, filtered, tmp_path):
     both_ways("`submit`, six skies", "submit", path, filtered, "wiener", entries=tmp_path)
+
+
+def test_compare(both_ways, path, filtered):
+    both_ways("`compare`, six skies", "compare", path, filtered)
 
 
 def test_info(both_ways, path):

@@ -1,4 +1,4 @@
-"""Simulating, rotating and scoring one sky."""
+"""Simulating, rotating and scoring. The peers take one sky at a time, so they are timed on one."""
 
 import healpy as hp
 import lenspyx
@@ -11,7 +11,7 @@ from delensbench.benchmark.evaluation import load_truth
 from delensbench.sky.threads import thread_count
 
 SKY = "test-000"
-SIMULATE, ROTATE, SCORE = "`generate` six maps", "30 rotations of a map", "`evaluate`"
+SIMULATE, ROTATE, SCORE = "`generate` six maps, a sky among several", "30 rotations of a map", "`evaluate`, six skies"
 PEER_ROTATIONS = 2  # of the 30, which all cost it the same
 
 
@@ -36,10 +36,13 @@ def test_simulate_peer(timer, recipe, store, tmp_path):
 
 
 def test_simulate(both_ways, recipe, recipe_path, store, tmp_path):
-    """Like the peer, the API starts with the spectra known. At `untuned`, the CLI's time includes two CAMB runs."""
-    for cosmology in (recipe.fiducial, store.layout.skies[SKY].cosmology):
+    """Like the peer, the API starts with the spectra known. At `untuned`, the CLI's time includes CAMB."""
+    skies = recipe.sky_names("train")[: 8 if recipe.name == "lite" else 4]
+    for cosmology in (recipe.fiducial, *(store.layout.skies[sky].cosmology for sky in skies)):
         delensbench.theory_spectra(cosmology, recipe.lmax_drawn)
-    both_ways(SIMULATE, "generate", recipe_path, tmp_path, skies=SKY, layers="alm,maps")
+    both_ways(
+        SIMULATE, "generate", recipe_path, tmp_path, skies=",".join(skies), layers="alm,maps", scale=1 / len(skies)
+    )
 
 
 def test_rotate_peer(timer, recipe, store):
@@ -61,7 +64,8 @@ def test_rotate_api(timer, recipe, store):
 @pytest.fixture(scope="module")
 def prediction(recipe, store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prediction")
-    np.save(folder / f"{SKY}.npy", delensbench.alm_to_maps(store.alm(SKY, "observed_alm"), recipe.nside))
+    for sky in recipe.sky_names("test"):
+        np.save(folder / f"{sky}.npy", delensbench.alm_to_maps(store.alm(sky, "observed_alm"), recipe.nside))
     return folder
 
 
@@ -80,9 +84,9 @@ def test_score_peer(timer, recipe, path, store, prediction):
                 ssim.append(structural_similarity(*pair, data_range=extent, **window))
         return float(np.mean(ssim[:192]))
 
-    theirs = timer(SCORE, "peer", score)
+    theirs = timer(SCORE, "peer", score, scale=recipe.skies.test)
     assert delensbench.evaluate(path, prediction, skies=SKY).mean("ssim", "T") == pytest.approx(theirs, abs=1e-3)
 
 
 def test_score(both_ways, path, prediction):
-    both_ways(SCORE, "evaluate", path, prediction, skies=SKY)
+    both_ways(SCORE, "evaluate", path, prediction, splits="test")

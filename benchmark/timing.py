@@ -5,7 +5,7 @@ import time
 
 import psutil
 
-SURVEY_SIZES = ("survey-lite", "survey-deep")
+SURVEY_SIZES = ("survey-lite", "survey-deep", "untuned-survey")
 SIZES = ("lite", "paper", "untuned", *SURVEY_SIZES)
 # Whole methods stand beside the peer of their first part, although it returns no T or E.
 SHARED_PEERS = {"`run qe`": "QE φ and B template", "`run iterative`": "Iterate to the peer's A_lens"}

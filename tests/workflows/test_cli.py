@@ -18,6 +18,12 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"numpy", "dask", "xarray", "zarr", "healpy", "camb", "matplotlib", "pydantic", "keras"}
 
 
+def test_naming_a_built_in_method_as_submit_does_imports_no_keras():
+    script = "import sys; from delensbench.baselines.registry import *; list(map(builtin_method, BUILTINS))"
+    modules = set(subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"], text=True).split())
+    assert "delensbench.baselines.unetpp.inference" in modules and not modules & {"keras", "tensorflow", "jax"}
+
+
 def test_every_public_name_is_documented_and_needs_no_keras():
     script = "import sys; sys.modules['keras'] = None; import pydoc, delensbench; print(pydoc.render_doc(delensbench))"
     page = subprocess.check_output([sys.executable, "-c", f"{script}; from delensbench import *"], text=True)

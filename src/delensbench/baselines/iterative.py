@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from delensbench.baselines.posterior import Posterior, State
+from delensbench.baselines.posterior import Posterior, State, finish
 from delensbench.errors import InputError, MethodError
 from delensbench.sky.harmonics import inner_product
 from delensbench.sky.observation import Observation, Prediction
-from delensbench.solver.delensing import as_prediction, fit_given
 from delensbench.solver.model import Model
 from delensbench.solver.operator import LensingOperator
 
@@ -25,7 +24,6 @@ _MEMORY = 8  # L-BFGS pairs
 _FIRST_STEP = 0.4
 _FIRST_SOLVER_TOLERANCE, _TIGHTENING = 0.03, 0.8  # each step solves for the fields a little more exactly
 _LOOSER_FOR_T = 10
-_FINAL_TOLERANCE = (2e-3, 2e-3)
 
 History = list[tuple[np.ndarray, np.ndarray]]  # changes of position and of gradient
 Point = tuple[State, LensingOperator]
@@ -96,4 +94,4 @@ def iterative(observation: Observation, tolerance: float = TOLERANCE, max_steps:
         raise InputError("tolerance must be a positive number, and max_steps a positive whole number")
     model = Model(observation)
     phi, fields = deque(descend(Posterior(model), tolerance, max_steps), maxlen=1).pop()
-    return as_prediction(model, fit_given(model, phi, fields, tolerance=_FINAL_TOLERANCE).fields_and_template(), phi)
+    return finish(model, phi, fields)

@@ -15,6 +15,8 @@ from delensbench.baselines.quadratic import PhiEstimate, QuadraticEstimator, lik
 from delensbench.sky.couplings import log_determinant_curvature, response, scattered_power
 from delensbench.sky.grids import as_components
 from delensbench.sky.harmonics import alm_lmax, filter_alm, inner_product, safe_divide
+from delensbench.sky.observation import Prediction
+from delensbench.solver.delensing import as_prediction, fit_given
 from delensbench.solver.model import SPINS, Model
 from delensbench.solver.operator import LensingOperator
 from delensbench.solver.wiener import Solution, Tolerance, WienerSolver
@@ -22,6 +24,7 @@ from delensbench.solver.wiener import Solution, Tolerance, WienerSolver
 # Below this L, times the sky fraction, φ keeps its first estimate. It shifts the sky almost rigidly there, so its
 # gradient is a sum of terms that nearly cancel. Iterated on, their error runs away, on some skies even at lmax 1024.
 _LOWEST_FREE_L = 8
+_FINAL_TOLERANCE = (2e-3, 2e-3)
 _SHEAR_CAP = 4  # times the mean; a Gaussian field passes it in one pixel of 300,000
 
 
@@ -128,3 +131,8 @@ class Posterior:
         (pull,) = self.pulls_of_data(state, lensing)
         gradient = self.local.without_mean_field(state.pull_to_zero - pull, self.variance)
         return filter_alm(gradient, self._scale * self._is_free)
+
+
+def finish(model: Model, phi: np.ndarray, fields: np.ndarray) -> Prediction:
+    """The prediction for the last φ of an iteration. `fields` are the unlensed T and E of the φ before it."""
+    return as_prediction(model, fit_given(model, phi, fields, tolerance=_FINAL_TOLERANCE).fields_and_template(), phi)

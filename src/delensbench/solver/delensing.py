@@ -78,7 +78,6 @@ def fit_given(
     start: np.ndarray | None = None,
     is_lensed: bool = False,
     tolerance: Tolerance = TOLERANCE,
-    enough_steps: int | None = None,
 ) -> Fit:
     """`phi` is the true φ or a Wiener estimate of it. `start` is a guess at T and E, unlensed unless `is_lensed`."""
     # A Wiener estimate lacks the power that it could not find, and the B that this power makes is noise.
@@ -88,7 +87,7 @@ def fit_given(
     if start is None or is_lensed:
         start = lensing.undo(model.plain_wiener if start is None else start)
     solver = WienerSolver(model, noise)
-    return Fit(model, noise, solver, lensing, solver.solve(lensing, start, tolerance, enough_steps))
+    return Fit(model, noise, solver, lensing, solver.solve(lensing, start, tolerance))
 
 
 def delens_given(observation: Observation, phi: np.ndarray) -> Prediction:

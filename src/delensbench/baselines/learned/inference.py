@@ -5,18 +5,15 @@ from pathlib import Path
 from delensbench import resources
 from delensbench.baselines.learned.config import LearnedRecord
 from delensbench.baselines.learned.stages import advance, weighted_sum
-from delensbench.baselines.posterior import Posterior
+from delensbench.baselines.posterior import Posterior, finish
 from delensbench.errors import InputError, StoreError
 from delensbench.learning.config import require_same_size
 from delensbench.learning.weights import load_record
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.observation import Observation, Prediction
-from delensbench.solver.delensing import as_prediction, fit_given
 from delensbench.solver.model import Model
 
 SHIPPED_WEIGHTS = resources.BASELINES / "learned" / "weights"
-# The stages leave T unfinished in a survey's holes, where it converges too slowly for the usual tolerance to notice.
-_FINAL_TOLERANCE, _FINAL_STEPS = (5e-4, 5e-4), 8
 
 
 def learned(observation: Observation, weights: str | None = None, stages: int | None = None) -> Prediction:
@@ -40,5 +37,4 @@ def learned(observation: Observation, weights: str | None = None, stages: int | 
     for done in range(1, stages):
         sky = advance(posterior, sky, record.config, record.stages[:done])
     phi = weighted_sum(sky.terms, record.config, record.stages[stages - 1])
-    fit = fit_given(model, phi, sky.fields, tolerance=_FINAL_TOLERANCE, enough_steps=_FINAL_STEPS)
-    return as_prediction(model, fit.fields_and_template(), phi)
+    return finish(model, phi, sky.fields)

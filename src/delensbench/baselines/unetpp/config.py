@@ -55,6 +55,11 @@ class Config(TrainingConfig):
         return self
 
     @property
+    def heads(self) -> tuple[int, ...]:
+        """Those that are trained."""
+        return tuple(range(1, HEADS + 1)) if self.deep_supervision else (HEADS,)
+
+    @property
     def is_joint(self) -> bool:
         return self.inputs != "observed"
 

@@ -1,19 +1,17 @@
-"""`unetpp` and `unetpp-joint` as methods, through the rotation ensemble."""
+"""`unetpp` and `unetpp-joint` as methods, through the rotation ensemble. Keras is imported only to run one."""
 
 import threading
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from delensbench import resources
 from delensbench.baselines.unetpp.config import HEADS, Config, Record
 from delensbench.baselines.unetpp.features import make_features, with_shear
-from delensbench.baselines.unetpp.network import build_network, trained_heads
 from delensbench.errors import InputError
-from delensbench.learning import backend
 from delensbench.learning.config import require_same_size
-from delensbench.learning.networks import Network
 from delensbench.learning.weights import assign, load_arrays, load_record
 from delensbench.sky.harmonics import FIELDS
 from delensbench.sky.observation import Observation, Prediction
@@ -22,13 +20,18 @@ from delensbench.sky.rotations import distinct, indexed_ensemble
 from delensbench.solver.delensing import as_prediction
 from delensbench.solver.model import Model
 
+if TYPE_CHECKING:
+    from delensbench.learning.networks import Network
+
 SHIPPED_WEIGHTS = resources.BASELINES / "unetpp" / "weights"
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 18, 1 << 20
 
 
 @lru_cache(maxsize=1)
-def _shared_network(config_json: str, features: int, head: int) -> tuple[Network, threading.Lock]:
+def _shared_network(config_json: str, features: int, head: int) -> tuple["Network", threading.Lock]:
     """Built and compiled once for all skies. Its user holds the lock, and loads the weights."""
+    from delensbench.baselines.unetpp.network import build_network
+
     return build_network(Config.model_validate_json(config_json), features, (head,)), threading.Lock()
 
 
@@ -64,8 +67,8 @@ class _Networks:
         if config.is_joint != joint:
             raise InputError(f"the weights in {folder} are for {'unetpp-joint' if config.is_joint else 'unetpp'}")
         require_same_size(record, observation)
-        if head not in trained_heads(config.deep_supervision):
-            raise InputError(f"head must be one of {trained_heads(config.deep_supervision)}, not {head!r}")
+        if head not in config.heads:
+            raise InputError(f"head must be one of {config.heads}, not {head!r}")
         angles = observation.first_rotations(rotations)
         self._rotations = angles if config.network_per_rotation else distinct(angles)
         if config.network_per_rotation and rotations > config.rotations:
@@ -76,6 +79,8 @@ class _Networks:
         self._folder, self._nside, self._head = folder, observation.nside, head
 
     def ensemble(self, group: str, alm: np.ndarray) -> np.ndarray:
+        from delensbench.learning import backend
+
         config, loaded = self.record.config, None
         network, lock = _shared_network(config.model_dump_json(), len(alm), self._head)
         pixels = _GPU_BATCH_PIXELS if backend.on_gpu() else _CPU_BATCH_PIXELS

@@ -110,10 +110,6 @@ def build_network(config: Config, features: int, heads: tuple[int, ...], precisi
     return Network(model, named_weights(model))
 
 
-def trained_heads(deep_supervision: bool) -> tuple[int, ...]:
-    return tuple(range(1, HEADS + 1)) if deep_supervision else (HEADS,)
-
-
 def named_weights(model: Any) -> dict[str, Any]:
     """Variables by names that a pruned network shares with the whole one."""
     return {f"{layer.name}.{weight.name}": weight for layer in model.layers for weight in layer.weights}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from delensbench.baselines.unetpp.config import Config, Record
 from delensbench.baselines.unetpp.examples import Examples
-from delensbench.baselines.unetpp.network import build_network, trained_heads
+from delensbench.baselines.unetpp.network import build_network
 from delensbench.datasets.store import Store
 from delensbench.errors import InputError
 from delensbench.learning import backend
@@ -31,7 +31,7 @@ def train_unetpp(config: Config, dataset: Store, folder: Path) -> Record:
         if not record.input_scales:
             record = record.model_copy(update=dict(zip(("input_scales", "target_scales"), examples.scales())))
             save_record(folder, record)
-        heads, precision = trained_heads(config.deep_supervision), backend.resolve_precision(config.precision)
+        heads, precision = config.heads, backend.resolve_precision(config.precision)
         build = partial(build_network, config, len(record.input_scales), heads, precision)
         jobs = {job.name: Lesson(partial(examples.loaders, record, job), job.time_share) for job in config.jobs()}
         train_each(build, jobs, devices, record, folder)
