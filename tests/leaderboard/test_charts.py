@@ -63,10 +63,9 @@ def test_an_entrys_lensed_curve_is_that_of_its_skies(shared_entries, store):
 
 
 def test_an_entry_without_lensed_curves_gets_those_of_its_shipped_dataset():
-    entry = read_entry(next((Path(__file__).parents[2] / "leaderboard/entries").glob("lite-*--qe.json")))
+    entry = read_entry(Path(__file__).parents[1] / "storage/released/lite-99ae6e77--qe.json")
     values = entry.evaluation.spectra.values
-    for kinds in values.values():
-        kinds.pop("lensed", None)
+    assert "lensed" not in values["T"]
     assert all("lensed" in chart.paths for chart in spectrum_charts(entry))
     lensed = shipped_lensed_curves(entry.evaluation.dataset.identity)
     assert lensed["T"][15:] == pytest.approx(values["T"]["truth"][15:], rel=0.06)

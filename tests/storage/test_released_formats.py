@@ -48,6 +48,17 @@ def test_a_released_store_its_predictions_and_their_entry_still_agree(archive, t
         delensbench.run(name, tmp_path / "store", tmp_path / "predictions")
 
 
+def test_a_released_reference_entry_keeps_its_board_beside_todays(tmp_path):
+    entries = shutil.copytree(Path(__file__).parents[2] / "leaderboard/entries", tmp_path / "entries")
+    path = Path(shutil.copy(Path(__file__).with_name("released") / "lite-99ae6e77--qe.json", entries))
+    assert delensbench.check_leaderboard(entries) == []
+    boards = [one for one in delensbench.build_leaderboard(entries, tmp_path / "site") if one.dataset.name == "lite"]
+    (old,) = (board for board in boards if board.evaluator_version == 1)
+    assert len(boards) == 2 and old.entries == [read_entry(path)]
+    assert old.entries[0].evaluation.mean("a_lens", "B") == pytest.approx(0.620, abs=5e-4)
+    assert len(old.entries[0].evaluation.scores) == len(json.loads(path.read_text())["evaluation"]["scores"])
+
+
 @pytest.mark.slow
 @released("weights")
 @pytest.mark.parametrize("method", ["unetpp", "unetpp-joint"])

@@ -22,6 +22,7 @@ from delensbench.errors import StoreError
 from delensbench.settings import validate
 from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
 from delensbench.sky.healpix import alm_to_maps
+from delensbench.sky.instrument import Instrument
 from delensbench.sky.observation import Observation
 from delensbench.sky.rotations import rotated_patches
 from delensbench.sky.simulation import ALM_NAMES, Sky, SurveySky
@@ -123,13 +124,17 @@ class Store:
 
     def observation(self, sky: str) -> Observation:
         """All that a method may know of a sky."""
+        instrument = self.layout.skies[sky].instrument
+        if self.recipe.survey is None:
+            return self.as_observation(instrument, self.alm(sky, "observed_alm"))
+        pixels = self.pixels(sky)
+        return self.as_observation(instrument, self.survey_footprint.tapered_alm(pixels, self.recipe.lmax), pixels)
+
+    def as_observation(self, instrument: Instrument, alm: np.ndarray, pixels: np.ndarray | None = None) -> Observation:
+        """Observed data, with what is known of every sky of this dataset."""
         recipe = self.recipe
-        known = recipe.nside, self.layout.skies[sky].instrument, self.fiducial_spectra(), recipe.rotations
-        if recipe.survey is None:
-            return Observation(self.alm(sky, "observed_alm"), *known)
-        footprint, pixels = self.survey_footprint, self.pixels(sky)
-        alm = footprint.tapered_alm(pixels, recipe.lmax)
-        return Observation(alm, *known, footprint, pixels, recipe.survey.foregrounds)
+        known = recipe.nside, instrument, self.fiducial_spectra(), recipe.rotations, self.footprint
+        return Observation(alm, *known, pixels, recipe.survey.foregrounds if recipe.survey else None)
 
     def spectra(self, sky: str) -> Spectra:
         """The theory spectra that a sky was drawn from."""

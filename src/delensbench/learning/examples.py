@@ -13,7 +13,6 @@ from delensbench.datasets.skies import fresh_sky, index_of, split_of
 from delensbench.datasets.store import Store
 from delensbench.learning.channels import CHANNELS, SkyChannels
 from delensbench.sky.harmonics import FIELDS
-from delensbench.sky.observation import Observation
 from delensbench.sky.patches import PATCH_COUNT, patch_side
 from delensbench.storage.location import Remote
 
@@ -120,11 +119,8 @@ class FreshExamples(Examples):
             return self._kept[sky][1]
 
     def _simulate(self, number: int) -> SkyChannels:
-        store, recipe = self.store, self.store.recipe
-        instrument, sky = fresh_sky(recipe, store.footprint, self.seed, number)
-        known = recipe.nside, instrument, store.fiducial_spectra(), recipe.rotations, store.footprint
-        foregrounds = recipe.survey.foregrounds if recipe.survey else None
-        observation = Observation(sky.observed_alm, *known, foreground_model=foregrounds)
+        instrument, sky = fresh_sky(self.store.recipe, self.store.footprint, self.seed, number)
+        observation = self.store.as_observation(instrument, sky.observed_alm)
         return SkyChannels(observation, lambda name, field: np.atleast_2d(getattr(sky, f"{name}_alm"))[field])
 
 
