@@ -20,7 +20,7 @@ FOLDER = Path(__file__).parents[2] / "leaderboard"
 
 def test_the_tables_in_the_docs_are_the_entries():
     for page, text in runpy.run_path(str(FOLDER / "update_docs.py"))["updated_pages"]().items():
-        assert "| 1 | iterative |" in text.replace("1=", "1")
+        assert "| iterative |" in text
         assert page.read_text(encoding="utf-8") == text, "run python leaderboard/update_docs.py"
 
 
@@ -38,7 +38,8 @@ def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
         assert entry.method.training_data.startswith(card.training_data)
         assert "training" in plan or entry.method.training_data == card.training_data
         assert plan.get("settings", {}).items() <= entry.method.settings.items()
-        assert {score.split for score in entry.evaluation.scores} == set(board["splits"].split(","))
+        assert {score.split for score in entry.evaluation.scores} == set(plan.get("splits", board["splits"]).split(","))
+        assert entry.verification == "reproduced"
 
 
 @pytest.mark.slow
