@@ -15,7 +15,7 @@ from delensbench.sky.lensing import deflection_alm
 from delensbench.sky.patch_frames import pixel_metric
 from delensbench.sky.patches import PATCH_COUNT
 from delensbench.sky.simulation import B_LMIN
-from delensbench.solver.delensing import fit_given
+from delensbench.solver.delensing import fit_given, tolerance_for_estimates
 from delensbench.solver.model import Isotropic, Model
 
 SHEAR_CHANNELS = 3
@@ -41,7 +41,8 @@ def make_features(model: Model, quadratic: bool) -> Features:
     lmax, plain = model.observation.lmax, model.plain_wiener * np.array([[1], [1], [0]], np.float32)
     if quadratic:
         estimate = QuadraticEstimator(model).estimate()
-        phi, fit = estimate.wiener, fit_given(model, estimate.wiener, estimate.lensed, is_lensed=True)
+        phi = estimate.wiener
+        fit = fit_given(model, phi, estimate.lensed, is_lensed=True, tolerance=tolerance_for_estimates(model))
         guess, (t, polarization) = fit.fields_and_template(), model.fitted.split(fit.solution.filtered)
         filtered = model.unlensed.join(fit.lensing.adjoint(t, 0), fit.lensing.adjoint(polarization, 2, with_b=True))
         convergence, changes = deflection_alm(deflection_alm(resize_alm(phi, lmax))), [_low_b(guess - plain)]
