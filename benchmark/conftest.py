@@ -56,6 +56,10 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.write_line(markdown_table(results))
 
 
+def as_typed(value):
+    return ",".join(map(str, value)) if isinstance(value, tuple) else value
+
+
 def command(*arguments):
     subprocess.run([*COMMAND, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
 
@@ -132,7 +136,7 @@ def both_ways(request, timer):
             timer(job, "api", lambda: function(*arguments, **options), scale=scale)
         else:
             flags = [f"--set={key}={json.dumps(value)}" for key, value in options.pop("settings", {}).items()]
-            flags += [f"--{key}={value}" for key, value in options.items()]
+            flags += [f"--{key}={as_typed(value)}" for key, value in options.items()]
             timer(job, "cli", command, *name.split(), *arguments, *flags, scale=scale)
 
     return call

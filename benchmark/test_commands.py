@@ -41,10 +41,11 @@ def test_export(both_ways, path, tmp_path):
 
 def test_delens(both_ways, recipe, path, tmp_path):
     """With a plain filter, since `run qe` has the method's own time."""
-    (source,) = delensbench.export(path, tmp_path, skies=SKY)
+    source, *of_footprint = delensbench.export(path, tmp_path, skies=SKY)
     instrument = {"beam": recipe.instrument.beam_fwhm, "noise": recipe.instrument.noise_t, "lmax": recipe.lmax}
     if survey := recipe.survey:
-        instrument |= {"knee": f"{survey.knee_t},{survey.knee_p}", "slope": f"{survey.slope_t},{survey.slope_p}"}
+        instrument["hits"] = of_footprint[0]
+        instrument |= {"knee": (survey.knee_t, survey.knee_p), "slope": (survey.slope_t, survey.slope_p)}
     both_ways("`delens --method wiener`", "delens", source, tmp_path / "out.fits", method="wiener", **instrument)
 
 
