@@ -1,6 +1,5 @@
 """The figures that show maps: the patch layout, a survey's footprint, and one patch of a prediction."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from matplotlib.figure import Figure
 
 from delensbench.benchmark.evaluation import load_truth
 from delensbench.benchmark.metrics import scored_pairs
+from delensbench.benchmark.projections import close_up, project, sampled_directions, whole_sky
 from delensbench.datasets.store import Store
 from delensbench.errors import InputError
 from delensbench.sky.footprint import Footprint
@@ -28,47 +28,23 @@ def central_patch(dataset: Store, rotation: int) -> int:
 
     if not isinstance(footprint := dataset.footprint, Footprint):
         return _FULL_SKY_PATCH
-    step = len(footprint.cells) // 100_000 + 1
-    points = healpy.pix2vec(footprint.nside, footprint.cells[::step], nest=True)
+    sample, points = sampled_directions(footprint)
     patches = healpy.vec2pix(4, *rotation_matrix(dataset.recipe.rotations[rotation]) @ points, nest=True)
-    return int(np.bincount(patches, footprint.window[::step]).argmax())
-
-
-def _projector(projection: Any) -> Callable[..., np.ndarray]:
-    """Makes an image of a NESTED map, as it lies after the rotation that `turn` undoes."""
-    import healpy
-
-    def project(values: np.ndarray, turn: np.ndarray | None = None) -> np.ndarray:
-        def pixels(*xyz: np.ndarray) -> np.ndarray:
-            return healpy.vec2pix(healpy.get_nside(values), *(xyz if turn is None else turn @ xyz), nest=True)
-
-        return np.ma.masked_invalid(projection.projmap(values, pixels))
-
-    return project
+    return int(np.bincount(patches, footprint.window[sample]).argmax())
 
 
 def draw_footprint(figure: Figure, dataset: Store, sky: str) -> None:
-    import healpy
-
     if not isinstance(footprint := dataset.footprint, Footprint):
         raise InputError(f"{dataset.recipe.name} covers the full sky, so it has no footprint to plot")
-    points = np.array(healpy.pix2vec(footprint.nside, footprint.cells[:: len(footprint.cells) // 100_000 + 1], True))
-    centre = points.mean(axis=1)
-    centre = centre / np.linalg.norm(centre) if centre.any() else points[:, 0]
-    # In an equal-area projection, distance from the centre is the chord.
-    reach = 1.04 * np.linalg.norm(points - centre[:, None], axis=0).max()
-    resolution = 60 * np.degrees(2 * reach) / _PANEL_WIDTH
-    rotation = np.ravel(healpy.vec2ang(centre, lonlat=True)).tolist()
-    project = _projector(healpy.projector.AzimuthalProj(rot=rotation, xsize=_PANEL_WIDTH, reso=resolution, lamb=True))
-
-    is_observed = project(footprint.as_maps(footprint.hits)) > 0
+    projection = close_up(footprint, _PANEL_WIDTH)
+    is_observed = project(projection, footprint.as_maps(footprint.hits)) > 0
     t, q, _ = dataset.pixels(sky)
     b = footprint.synthesize(dataset.alm(sky, "observed_alm", [2]), 0)[0]
     panels = {"hits": footprint.hits, "score window": footprint.window, "taper": footprint.taper}
     panels |= {"observed T [μK]": t, "observed Q [μK]": q, "B of the tapered data [μK]": b}
     figure.set_size_inches(15, 9)
     for axes, (title, values) in zip(figure.subplots(2, 3).flat, panels.items()):
-        image, limit = project(footprint.as_maps(values)), 3 * values.std()
+        image, limit = project(projection, footprint.as_maps(values)), 3 * values.std()
         style: dict[str, Any] = {"cmap": "viridis"}
         if values.min() < 0:
             image, style = np.ma.masked_where(~is_observed, image), {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
@@ -81,11 +57,11 @@ def draw_layout(figure: Figure, dataset: Store, sky: str, rotation: int) -> None
 
     alm = rotate_alm(dataset.alm(sky, "observed_alm", [0]), dataset.recipe.rotations[rotation])
     nside = dataset.recipe.nside
-    projection = healpy.projector.MollweideProj(xsize=_LAYOUT_WIDTH)
-    project = _projector(projection)
-    image, numbers = project(alm_to_maps(alm, nside)[0]), project(np.arange(float(PATCH_COUNT)))
+    projection = whole_sky(_LAYOUT_WIDTH)
+    image, numbers = project(projection, alm_to_maps(alm, nside)[0]), project(projection, np.arange(float(PATCH_COUNT)))
     if isinstance(footprint := dataset.footprint, Footprint):
-        hits = project(footprint.as_maps(footprint.hits), rotation_matrix(dataset.recipe.rotations[rotation]).T)
+        turn = rotation_matrix(dataset.recipe.rotations[rotation]).T
+        hits = project(projection, footprint.as_maps(footprint.hits), turn)
         image = np.ma.masked_where(hits == 0, image)
     borders = np.ma.filled((np.roll(numbers, 2, 0) != numbers) | (np.roll(numbers, 2, 1) != numbers), False)
     figure.set_size_inches(12, 7)

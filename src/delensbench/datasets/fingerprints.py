@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from delensbench import resources
-from delensbench.sky.harmonics import alm_lmax, power_spectrum
+from delensbench.sky.harmonics import alm_index, alm_lmax, power_spectrum
 from delensbench.sky.simulation import ALM_NAMES, Sky, SurveySky
 
 # Band powers catch a changed spectrum; single coefficients, in units of their rms, a changed stream.
@@ -37,7 +37,7 @@ def _summarize(alm: np.ndarray, ell_over_m: int) -> list[float]:
     coefficients = []
     for ell in (lmax // 12, lmax // 4, lmax // 2):
         m = ell // ell_over_m
-        value = alm[m * (2 * lmax + 1 - m) // 2 + ell].real
+        value = alm[alm_index(lmax, ell, m)].real
         coefficients.append(value / np.sqrt(spectrum[ell]) if spectrum[ell] else 0.0)
     return [float(f"{value:.5g}") for value in powers] + [round(float(value), 3) for value in coefficients]
 

@@ -20,7 +20,7 @@ from delensbench.formats.fields import FIELD_TABLE, Column, field_named, is_anci
 from delensbench.formats.fits_tables import Extension, read_extensions
 from delensbench.formats.maps import Maps
 from delensbench.formats.values import UNSEEN, clean_column, spread_over_sky
-from delensbench.sky.harmonics import FIELDS, alm_size
+from delensbench.sky.harmonics import FIELDS, alm_index, alm_size
 from delensbench.sky.healpix import map_nside, nested_index
 
 _WEIGHT_COLUMN = re.compile("HIT|N_?OBS|MASK|WEIGHT", re.IGNORECASE)
@@ -157,7 +157,7 @@ class _Reader:
         if m.min() < 0 or not len(np.unique(index)) == len(index) == alm_size(lmax):
             raise InputError(f"the alm of {field} do not cover 0 ≤ m ≤ ℓ ≤ {lmax} once each")
         alm = np.zeros(alm_size(lmax), np.complex64)
-        alm[m * (2 * lmax + 1 - m) // 2 + ell] = table.data.field(1) + 1j * table.data.field(2)
+        alm[alm_index(lmax, ell, m)] = table.data.field(1) + 1j * table.data.field(2)
         return clean_column(field, alm, self._scale(extension, table.columns[1], field))
 
     def _card(self, *keys: str, parse: Any = str) -> str | None:

@@ -14,6 +14,7 @@ from delensbench.sky.extension import alm_within, potential_within
 from delensbench.sky.footprint import FULL_SKY, Coverage, Footprint
 from delensbench.sky.harmonics import alm_lmax, filter_alm, resize_alm, safe_divide
 from delensbench.sky.healpix import analyse_ring, map_nside, nested_index, scatter
+from delensbench.sky.lensing import phi_to_kappa
 
 # Each pair of Stokes maps, and the fields that its E and B are. A template has no E.
 _STOKES_PAIRS = {("Q", "U"): ("E", "B"), ("template_Q", "template_U"): ("", "template")}
@@ -69,8 +70,7 @@ class Maps:
             if pair[0] in self.columns:
                 alm |= dict(zip(scalars, self._analyse(pair, lmax)))
         if "kappa" in alm:
-            ell = np.arange(lmax + 1)
-            alm["phi"] = filter_alm(alm.pop("kappa"), safe_divide(2.0 * (ell >= 2), ell * (ell + 1)))
+            alm["phi"] = filter_alm(alm.pop("kappa"), safe_divide(np.arange(lmax + 1) >= 2, phi_to_kappa(lmax)))
         return {name: alm[name] for name in FIELD_TABLE if name in alm}
 
     def at_cells(self, name: str, footprint: Footprint) -> np.ndarray:

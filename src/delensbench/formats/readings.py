@@ -45,9 +45,7 @@ def readings(maps: Maps) -> list[Reading]:
     """
     orderings = [Reading(maps)]
     if maps.nside is not None:
-        other = other_ordering(maps)
-        slip = f"in {other.ordering} order, not {maps.ordering}"
-        orderings.append(orderings[0].amended(other, slip, f"--ordering {other.ordering}"))
+        orderings.append(other_order(orderings[0]))
     found = []
     for reading in orderings:
         found += [reading, *_other_polarizations(reading)]
@@ -61,6 +59,12 @@ def _other_polarizations(reading: Reading) -> list[Reading]:
         stokes = reading.renamed({"E": "Q", "B": "U"})
         return [stokes, other_sign(stokes)]
     return []
+
+
+def other_order(reading: Reading) -> Reading:
+    other = other_ordering(reading.maps)
+    slip = f"in {other.ordering} order, not {reading.maps.ordering}"
+    return reading.amended(other, slip, f"--ordering {other.ordering}")
 
 
 def other_sign(reading: Reading) -> Reading:

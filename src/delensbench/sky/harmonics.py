@@ -15,6 +15,10 @@ def alm_size(lmax: int) -> int:
     return (lmax + 1) * (lmax + 2) // 2
 
 
+def alm_index(lmax: int, ell: int | np.ndarray, m: int | np.ndarray) -> np.ndarray:
+    return np.asarray(m * (2 * lmax + 1 - m) // 2 + ell)
+
+
 def alm_lmax(alm: np.ndarray) -> int:
     """The band limit of coefficients of shape (..., lm)."""
     lmax = (isqrt(8 * alm.shape[-1] + 1) - 3) // 2

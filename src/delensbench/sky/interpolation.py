@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import erf
 
 from delensbench.sky.grids import as_components, highest_order
-from delensbench.sky.harmonics import alm_lmax, alm_size
+from delensbench.sky.harmonics import alm_index, alm_lmax, alm_size
 from delensbench.sky.threads import thread_count
 
 _OVERSAMPLING = {1e-5: 1.6, 1e-3: 1.25}  # by the accuracies on offer: near the least that reaches each
@@ -126,7 +126,7 @@ class BandPoints:
             "lmax": lmax,
             "theta": self._theta,
             "mval": m,
-            "mstart": m * (2 * lmax + 1 - m) // 2,
+            "mstart": alm_index(lmax, 0, m),
             "mode": _mode(spin, gradient_only),
             "nthreads": thread_count(),
         }

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import ducc0
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from delensbench.benchmark.plots import POWER_LABEL, STYLE, log_axis
+from delensbench.benchmark.projections import close_up, project, whole_sky
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import filter_alm, resize_alm
 from delensbench.sky.healpix import alm_to_maps
@@ -23,7 +23,7 @@ from delensbench.workflows.delens.expectation import Expectation
 _WIDTH = 500  # of a map, in image pixels
 _SHOWN_NSIDE = 512
 _SHOWN_LMAX = 300
-_WIDEST_CLOSE_UP = np.radians(100)
+_WIDEST_CLOSE_UP = 100  # degrees
 
 
 def write_figure(
@@ -46,14 +46,18 @@ def write_figure(
 
 
 def _draw_maps(panels: list[Axes], observation: Observation, prediction: Prediction) -> None:
-    directions, is_sky = _view(observation)
+    footprint = observation.footprint
+    projection = (
+        close_up(footprint, _WIDTH, _WIDEST_CLOSE_UP) if isinstance(footprint, Footprint) else whole_sky(_WIDTH)
+    )
     nside, lmax = min(observation.nside, _SHOWN_NSIDE), min(observation.lmax, _SHOWN_LMAX)
-    fine, coarse = (ducc0.healpix.Healpix_Base(n, "NEST").vec2pix(directions) for n in (observation.nside, nside))
-    hits = observation.hits[fine]
+    hits = project(projection, observation.hits)
     ell = np.arange(lmax + 1.0)
 
     def image_of(alm: np.ndarray | None, factor: np.ndarray) -> np.ndarray | None:
-        return None if alm is None else alm_to_maps(filter_alm(resize_alm(alm, lmax), factor), nside)[coarse]
+        if alm is None:
+            return None
+        return project(projection, alm_to_maps(filter_alm(resize_alm(alm, lmax), factor), nside))
 
     shown = "E" if observation.alm[1].any() else "T"
     images = {
@@ -66,42 +70,13 @@ def _draw_maps(panels: list[Axes], observation: Observation, prediction: Predict
         axes.set_axis_off()
         if image is None:
             continue
-        visible = np.ma.masked_where(~is_sky | (hits == 0), image)
+        visible = np.ma.masked_where(hits == 0, image)
         limit = np.percentile(np.abs(visible.compressed()), 99.5) if visible.count() else 1
         colours, lowest, highest = ("viridis", 0, 1) if image is hits else ("RdBu_r", -limit, limit)
-        axes.imshow(np.ma.masked_where(~is_sky, is_sky), cmap="Greys", vmin=0, vmax=6, origin="lower")
+        axes.imshow(np.ma.ones_like(hits), cmap="Greys", vmin=0, vmax=6, origin="lower")
         drawn = axes.imshow(visible, cmap=colours, vmin=lowest, vmax=highest, origin="lower")
         axes.figure.colorbar(drawn, ax=axes, location="bottom", shrink=0.8, ticks=MaxNLocator(4))
         axes.set_title(label)
-
-
-def _view(observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-    """The direction (y, x, 3) of each image pixel, and which are on the sky. Both projections keep areas."""
-    footprint = observation.footprint
-    if isinstance(footprint, Footprint):
-        sample = footprint.cells[:: len(footprint.cells) // 10_000 + 1]
-        points = ducc0.healpix.Healpix_Base(footprint.nside, "NEST").pix2vec(sample)
-        centre = points.mean(axis=0) + 1e-9
-        centre /= np.linalg.norm(centre)
-        if (radius := np.arccos(np.clip(points @ centre, -1, 1)).max()) < _WIDEST_CLOSE_UP:
-            return _lambert(centre, 1.05 * radius)
-    y, x = np.mgrid[-1 : 1 : _WIDTH // 2 * 1j, -1 : 1 : _WIDTH * 1j]
-    angle = np.arcsin(y)  # Mollweide's
-    z = np.clip((2 * angle + np.sin(2 * angle)) / np.pi, -1, 1)
-    longitude, across = -np.pi * x / np.maximum(np.cos(angle), 1e-9), np.sqrt(1 - z**2)
-    return np.stack([across * np.cos(longitude), across * np.sin(longitude), z], axis=-1), x**2 + y**2 <= 1
-
-
-def _lambert(centre: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
-    """North is up and east is to the left."""
-    east = np.cross([0, 0, 1], centre)
-    east /= np.linalg.norm(east)
-    reach = 2 * np.sin(radius / 2)
-    x, y = np.meshgrid(*[np.linspace(-reach, reach, _WIDTH)] * 2)
-    squared = x**2 + y**2
-    sideways = np.sqrt(np.maximum(1 - squared / 4, 0))
-    parts = np.stack([1 - squared / 2, -x * sideways, y * sideways], axis=-1)
-    return parts @ [centre, east, np.cross(centre, east)], squared <= reach**2
 
 
 def _draw_spectrum(axes: Axes, fit: BandFit, row: int) -> None:
