@@ -24,13 +24,12 @@ def test_the_tables_in_the_docs_are_the_entries():
         assert page.read_text(encoding="utf-8") == text, "run python leaderboard/update_docs.py"
 
 
-@pytest.mark.parametrize("name", ["lite", "paper"])
+@pytest.mark.parametrize("name", ["lite", "paper", "survey-lite"])
 def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
     board, recipe = read_toml(FOLDER / f"boards/{name}.toml"), delensbench.load_recipe(name)
     boards = make_boards(load_entries(FOLDER / "entries")[0].values())
     committed = newest_board(one for one in boards if one.dataset.identity == recipe.identity)
-    if committed.evaluator_version < EVALUATOR_VERSION:
-        pytest.skip("these entries are of an earlier release, whose boards and cards were not today's")
+    assert committed.evaluator_version == EVALUATOR_VERSION
     for key, plan in board["entries"].items():
         card = load_card(key)
         (entry,) = (entry for entry in committed.entries if entry.method.name == card.name)
@@ -40,6 +39,7 @@ def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
         assert plan.get("settings", {}).items() <= entry.method.settings.items()
         assert {score.split for score in entry.evaluation.scores} == set(plan.get("splits", board["splits"]).split(","))
         assert entry.verification == "reproduced"
+        assert not committed.flags(entry), "a baseline beats the oracle"
 
 
 @pytest.mark.slow
