@@ -6,7 +6,7 @@ import numpy as np
 
 from delensbench.errors import InputError
 from delensbench.formats.maps import Maps
-from delensbench.formats.readings import Reading, other_order, other_sign
+from delensbench.formats.readings import Reading, swapped_order, swapped_sign
 from delensbench.sky.footprint import Footprint
 from delensbench.sky.harmonics import cross_spectrum, power_spectrum, resize_alm, safe_divide
 from delensbench.sky.lensing import local_phi_power
@@ -30,9 +30,9 @@ def require_sound_template(maps: Maps, template: np.ndarray, observation: Observ
     declared = Reading(replace(maps, columns={k: v for k, v in maps.columns.items() if k.startswith("template")}))
     readings = [declared]
     if declared.maps.nside and sigmas < _SIGNIFICANCE:
-        readings.append(other_order(declared))
+        readings.append(swapped_order(declared))
     if "template_Q" in maps.columns:
-        readings += list(map(other_sign, readings))
+        readings += list(map(swapped_sign, readings))
     for reading in readings[1:]:
         other_sigmas, _ = _against_observed(reading.maps.to_alm(observation.lmax)["template"], observation)
         if other_sigmas > max(_SIGNIFICANCE, 2 * sigmas):

@@ -45,7 +45,7 @@ def readings(maps: Maps) -> list[Reading]:
     """
     orderings = [Reading(maps)]
     if maps.nside is not None:
-        orderings.append(other_order(orderings[0]))
+        orderings.append(swapped_order(orderings[0]))
     found = []
     for reading in orderings:
         found += [reading, *_other_polarizations(reading)]
@@ -54,20 +54,20 @@ def readings(maps: Maps) -> list[Reading]:
 
 def _other_polarizations(reading: Reading) -> list[Reading]:
     if reading.maps.is_map("Q"):
-        return [other_sign(reading), reading.renamed({"Q": "E", "U": "B"}), reading.renamed({"Q": "U", "U": "Q"})]
+        return [swapped_sign(reading), reading.renamed({"Q": "E", "U": "B"}), reading.renamed({"Q": "U", "U": "Q"})]
     if reading.maps.is_map("E") and reading.maps.is_map("B"):
         stokes = reading.renamed({"E": "Q", "B": "U"})
-        return [stokes, other_sign(stokes)]
+        return [stokes, swapped_sign(stokes)]
     return []
 
 
-def other_order(reading: Reading) -> Reading:
+def swapped_order(reading: Reading) -> Reading:
     other = other_ordering(reading.maps)
     slip = f"in {other.ordering} order, not {reading.maps.ordering}"
     return reading.amended(other, slip, f"--ordering {other.ordering}")
 
 
-def other_sign(reading: Reading) -> Reading:
+def swapped_sign(reading: Reading) -> Reading:
     declared = reading.maps.polarization
     other = "IAU" if declared == "COSMO" else "COSMO"
     slip = f"in the {other} convention, not {declared}"
