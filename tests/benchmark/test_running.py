@@ -4,10 +4,11 @@ import healpy as hp
 import numpy as np
 import pytest
 import xarray as xr
-from support import TINY, flip_byte, variant
+from support import TINY, TINY_SURVEY, flip_byte, variant
 
 import delensbench
 from delensbench import InputError, MethodError, StoreError
+from delensbench.baselines.registry import builtin_method
 
 
 def scores(tiny, path, **options):
@@ -154,3 +155,19 @@ def test_a_template_on_the_full_sky_is_scored_and_its_unit_checked(tiny, store, 
     assert xr.open_zarr(tmp_path / "p", group="test").template_alm.shape == (2, 8385)
     with pytest.raises(MethodError, match="its unit is evidently not"):
         delensbench.run(lambda _: {"template": 1e-3 * template}, tiny, tmp_path / "mK", skies="test-000")
+
+
+def test_a_sky_too_large_for_the_memory_is_refused_before_predictions_are_discarded(tiny, tmp_path, monkeypatch):
+    delensbench.run("identity", tiny, tmp_path)
+    before = scores(tiny, tmp_path)
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 4e6)
+    with pytest.raises(InputError, match="of memory"):
+        delensbench.run("qe", tiny, tmp_path, replace=True)
+    assert scores(tiny, tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["qe", "iterative", "oracle"])
+def test_a_worker_of_6_gb_is_allowed_a_survey_deep_sky_but_not_the_whole_sphere_at_its_depth(name):
+    deep, method = delensbench.load_recipe("survey-deep"), builtin_method(name)
+    coarse = variant(TINY_SURVEY, survey={"sky_fraction": deep.survey.sky_fraction, "holes": 0})
+    assert 4e9 < method.peak_memory(deep.lmax, coarse.footprint) < 6e9 < method.peak_memory(deep.lmax, TINY.footprint)

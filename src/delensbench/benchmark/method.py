@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from delensbench.errors import InputError
+from delensbench.sky.footprint import Coverage, Footprint
 
 # T, E and B as an array of NESTED maps (3, pixel) or of alm (3, lm); or a dict of fields, each a map or alm.
 # The fields are those of formats/fields.py. A template may also be its Q and U maps, (2, pixel).
@@ -28,8 +29,14 @@ class Method:
     is_self_contained: bool = False
     # Peak memory over lmax². If given, skies run side by side in threads; otherwise one at a time.
     bytes_per_mode: float | None = None
+    on_rings: float = 0  # the part of that memory which is maps of only the rings that cross the footprint
     files: tuple[Path, ...] = ()  # weights that no setting names
     modules: Mapping[str, Path] = field(default_factory=dict)  # those that loading it ran
+
+    def peak_memory(self, lmax: int, footprint: Coverage) -> float:
+        """In bytes, for one sky; 0 if it is not known."""
+        crossed = footprint.grid.size / (12 * footprint.nside**2) if isinstance(footprint, Footprint) else 1
+        return (self.bytes_per_mode or 0) * lmax**2 * (1 - self.on_rings * (1 - crossed))
 
     def configured(self, settings: Mapping[str, Any]) -> "Method":
         """With these settings, and every other default written out for the record."""

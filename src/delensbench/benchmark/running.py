@@ -24,7 +24,7 @@ from delensbench.sky.observation import Observation, Prediction
 from delensbench.sky.threads import thread_count
 from delensbench.storage.archive import METADATA_UNIT, Archive, Manifest, Unit, writing
 from delensbench.storage.audit import find_faults
-from delensbench.storage.jobs import Job, Task
+from delensbench.storage.jobs import Job, Task, require_memory
 from delensbench.storage.location import Location, locate
 
 SCORED_SPLITS = ("test", "ood")
@@ -111,6 +111,8 @@ def run_method(
     names = scored_skies(dataset, splits, skies)
     if method.role == "oracle":
         dataset.require_truth(names)
+    if scheduler is None and (memory := method.peak_memory(dataset.recipe.lmax, dataset.footprint)):
+        require_memory(memory)  # before any predictions are discarded; a cluster's workers answer for themselves
     with digests_while_running(method) as digests:
         record = describe_run(method, digests, dataset.recipe)
         predictor = _Predictor(method, dataset, unbiased, None)
@@ -160,11 +162,8 @@ def _fill(
         return
     archive.begin([*todo, METADATA_UNIT])
     tasks = {sky: Task(partial(_run_sky, predictor.for_sky(sky), output.for_sky(sky), sky)) for sky in todo}
-    if method.bytes_per_mode is None:
-        job = Job("Running", tasks, workers=1)
-    else:
-        job = Job("Running", tasks, method.bytes_per_mode * predictor.dataset.recipe.lmax**2)
-    job.run(scheduler, archive.record)
+    memory = method.peak_memory(predictor.dataset.recipe.lmax, predictor.dataset.footprint)
+    Job("Running", tasks, memory, workers=None if memory else 1).run(scheduler, archive.record)
     archive.record_metadata(output.zarr_groups())
 
 
