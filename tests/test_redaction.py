@@ -66,6 +66,13 @@ def test_a_mirrors_secrets_reach_no_file_and_no_message(tiny, tmp_path, cli):
     assert not any(b"hunter2" in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
 
+def test_a_request_that_is_retried_logs_no_password(tiny, caplog):
+    with faulty_server(tiny) as server:
+        server.fault = lambda path: 503 if len(server.requests) == 1 else None
+        delensbench.info(server.url.replace("//", "//me:hunter2@"))
+    assert server.requests[0] == server.requests[1] and "hunter2" not in caplog.text
+
+
 def test_an_entry_hides_the_private_settings_that_predictions_hold(tiny, wiener, tmp_path):
     predictions = shutil.copytree(wiener, tmp_path / "p")
     manifest = json.loads((predictions / "manifest.json").read_text())

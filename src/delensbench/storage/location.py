@@ -25,6 +25,7 @@ _SILENCE_LIMIT = 60  # seconds without a byte before a request counts as failed
 _MAX_WAITS = 8
 _MAX_WAIT_SECONDS = 900
 _LOGGED_WAIT_SECONDS = 5
+_HTTP_HEADERS = {"Accept-Encoding": "identity"}  # a server that compresses would take a range of the compressed file
 
 
 class DamagedError(Exception):
@@ -99,8 +100,11 @@ class Remote:
             if span is None:
                 return check(self.filesystem.cat_file(self._address(path)))
             start, length = span
-            content = self.filesystem.cat_file(self._address(path), start=start, end=start + length)
-            # A plain server may ignore the range and send the whole file.
+            if not self.is_http:
+                return check(self.filesystem.cat_file(self._address(path), start=start, end=start + length))
+            # A plain server ignores the range and sends the whole file, which fsspec refuses if it knows of the range.
+            headers = _HTTP_HEADERS | {"Range": f"bytes={start}-{start + length - 1}"}
+            content = self.filesystem.cat_file(self._address(path), headers=headers)
             return check(content[start : start + length] if len(content) > length else content)
 
         return self._retry(fetch, f"read {self}/{path}")
@@ -206,9 +210,9 @@ def _connect(remote: Remote, process: int) -> Any:
         # Listings would go stale: other processes write the same store.
         return fsspec.url_to_fs(remote.url, use_listings_cache=False)[0]
     timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_LIMIT, sock_read=_SILENCE_LIMIT)
-    # A server that compresses would take a range of the compressed file.
-    headers = {"Accept-Encoding": "identity"}
-    return fsspec.filesystem("http", client_kwargs={"timeout": timeout, "trust_env": True}, headers=headers)
+    client = {"timeout": timeout, "trust_env": True}
+    # fsspec's own retries would multiply ours, cut short a rate limit's wait, and log the URL with its password.
+    return fsspec.filesystem("http", client_kwargs=client, headers=_HTTP_HEADERS, retries=0)
 
 
 Location = Folder | Remote
