@@ -16,7 +16,8 @@ from delensbench.solver.operator import NoLensing
 from delensbench.solver.wiener import WienerSolver
 
 Sampler = Callable[[np.ndarray, int], np.ndarray]  # of alm and a spin
-_SOLVER_TOLERANCE = (10, 0.02)  # one step is enough for T, and a tenth of E's gains under 0.001 in A_lens
+# T too must fill its holes: at arcminute scales, what is left at their rims would pass for strong lensing.
+_SOLVER_TOLERANCE = (0.02, 0.02)
 
 
 def _slope(e: np.ndarray, spin: int, sample: Sampler) -> np.ndarray:
