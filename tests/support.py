@@ -40,10 +40,10 @@ CARD = 'name = "{}"\ndescription = "A test."\ntraining_data = "none"\n'
 COMMAND = [sys.executable, "-m", "delensbench"]
 
 
-def miniature_spectra():
-    """Every multipole is a third of its real value, and κ is unchanged."""
-    table = theory_spectra(Cosmology(), 2500).as_table()[:, ::SHRINK] * SHRINK**2
-    table[8:] *= np.array([[SHRINK**4], [SHRINK**2], [SHRINK**2]])
+def miniature_spectra(shrink=SHRINK, real_lmax=2500):
+    """Every multipole is its real value over `shrink`, and κ is unchanged."""
+    table = theory_spectra(Cosmology(), real_lmax).as_table()[:, ::shrink] * shrink**2
+    table[8:] *= np.array([[shrink**4], [shrink**2], [shrink**2]])
     table[:, :2] = 0
     return Spectra.from_table(table)
 

@@ -44,12 +44,12 @@ def two_pieces():
     return holed(cells, np.where(np.isin(cells, deep), 1, 1 / 30))
 
 
-def observed(footprint):
-    spectra = miniature_spectra()
-    sky = simulate(spectra, INSTRUMENT, LMAX, np.random.SeedSequence(0), footprint, FOREGROUNDS)
+def observed(footprint, instrument=INSTRUMENT, spectra=None):
+    spectra = spectra or miniature_spectra()
+    sky = simulate(spectra, instrument, LMAX, np.random.SeedSequence(0), footprint, FOREGROUNDS)
     cut = {"footprint": footprint, "pixels": sky.pixels, "foreground_model": FOREGROUNDS}
-    observation = Observation(sky.observed_alm, NSIDE, INSTRUMENT, spectra, **cut)
-    return observation, Truth(sky, NSIDE, INSTRUMENT, spectra, spectra, 0.005, footprint)
+    observation = Observation(sky.observed_alm, NSIDE, instrument, spectra, **cut)
+    return observation, Truth(sky, NSIDE, instrument, spectra, spectra, 0.005, footprint)
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +86,19 @@ def test_cutting_the_sky_costs_little_inside_the_window(at_pole):
     uncut = Observation(alm, NSIDE, instrument, observation.spectra, foreground_model=FOREGROUNDS)
     cut, whole = (lensing_left(qe(one), truth)[0] for one in (observation, uncut))
     assert cut == pytest.approx(whole, rel=0.05)
+
+
+def test_at_arcminute_scales_the_holes_of_t_do_not_pass_for_lensing():
+    """A tenth-scale `survey-deep`. A Wiener estimate's power equals its cross power with the truth."""
+    deep = GroundInstrument(23, 3, 4.2, knee_t=120, slope_t=4.2, knee_p=15, slope_p=2.6)
+    observation, truth = observed(polar(), deep, miniature_spectra(10, 5024))
+    footprint, ell = observation.footprint, np.arange(LMAX + 1)
+
+    def kappa(phi):
+        return footprint.windowed(filter_alm(resize_alm(phi, LMAX), ell * (ell + 1) * (ell > 10) * (ell < 100)))
+
+    found, true = kappa(QuadraticEstimator(Model(observation)).estimate().wiener), kappa(truth.sky.phi_alm)
+    assert inner_product(found, true) / inner_product(found, found) == pytest.approx(1, abs=0.2)
 
 
 def test_the_response_follows_the_depth(in_pieces, monkeypatch):
