@@ -81,6 +81,7 @@ def test_an_unlensed_sky_gives_only_the_predicted_noise(truth, observation, esti
         assert excess[band].mean() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_more_knowledge_of_phi_leaves_less_lensing(truth, observation):
     predictions = oracle(observation, truth.sky.phi_alm), iterative(observation), qe(observation)
     ceiling, best, quadratic = (lensing_left(prediction, truth) for prediction in predictions)
@@ -150,6 +151,7 @@ def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_l
     assert (higher - lower) / 2 == pytest.approx(inner_product(gradient, step), rel=0.03)
 
 
+@pytest.mark.slow
 def test_the_gradient_at_low_l_needs_no_exact_solution(observation):
     posterior = Posterior(Model(observation))
     start = posterior.position_of(posterior.quadratic.wiener)
@@ -160,6 +162,7 @@ def test_the_gradient_at_low_l_needs_no_exact_solution(observation):
     assert power_spectrum(loose - exact)[8:].mean() < 0.25  # in units of the posterior's variance
 
 
+@pytest.mark.slow
 def test_a_step_that_makes_things_worse_is_shortened_and_the_step_limit_is_an_error(observation, monkeypatch):
     monkeypatch.setattr(iteration, "_FIRST_STEP", 4.0)
     posterior, objectives = Posterior(Model(observation)), []

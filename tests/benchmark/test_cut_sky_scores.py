@@ -172,6 +172,7 @@ def test_a_slip_is_named(survey, truth, inside, tmp_path, output, message):
         delensbench.run(lambda _: output(truth, inside), survey, tmp_path, skies=SKY)
 
 
+@pytest.mark.slow
 def test_phi_or_kappa_alone_is_completed_and_the_entry_says_so(survey, truth, inside, tmp_path):
     store = Store.open(survey)
     delensbench.run("oracle", survey, tmp_path / "oracle", splits="test")

@@ -118,6 +118,7 @@ f = make(10)
     assert digest(source) == digest(f"# moved down\nunrelated = 1\n{source}")
 
 
+@pytest.mark.slow
 def test_a_file_that_no_digest_sees_is_caught_by_repeating_a_sky(tiny, tmp_path, monkeypatch):
     def method(observation):
         return observation.alm * float(os.getenv("GAIN"))

@@ -85,7 +85,8 @@ def test_a_gpu_that_the_backend_cannot_use_is_named(tmp_path, monkeypatch):
     assert "(GPU 0: Some Card)" in backend.unused_gpu_warning() and "-cuda]" in backend.unused_gpu_warning()
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", pytest.param("jax", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_two_devices_train_as_one_does(backend, tiny, tmp_path):
     environment = os.environ | {"KERAS_BACKEND": backend, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     script = Path(__file__).with_name("two_devices.py")
