@@ -1,4 +1,4 @@
-"""Rewrite the tables in the README and docs/paper.md from the committed entries: python leaderboard/update_docs.py"""
+"""Rewrite the tables in the README and the docs from the committed entries: python leaderboard/update_docs.py"""
 
 import re
 from pathlib import Path
@@ -52,7 +52,7 @@ def updated_pages() -> dict[Path, str]:
     marked = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
     return {
         page: marked.sub(lambda found: found[1] + tables[found[2]] + found[3], page.read_text(encoding="utf-8"))
-        for page in (ROOT / "README.md", ROOT / "docs/paper.md")
+        for page in (ROOT / "README.md", ROOT / "docs/paper.md", ROOT / "docs/baselines.md")
     }
 
 

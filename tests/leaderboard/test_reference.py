@@ -24,7 +24,7 @@ def test_the_tables_in_the_docs_are_the_entries():
         assert page.read_text(encoding="utf-8") == text, "run python leaderboard/update_docs.py"
 
 
-@pytest.mark.parametrize("name", ["lite", "paper", "survey-lite"])
+@pytest.mark.parametrize("name", ["lite", "paper", "survey-lite", "survey-deep"])
 def test_every_reference_entry_is_committed_as_its_board_describes_it(name):
     board, recipe = read_toml(FOLDER / f"boards/{name}.toml"), delensbench.load_recipe(name)
     boards = make_boards(load_entries(FOLDER / "entries")[0].values())
