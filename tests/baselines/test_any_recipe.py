@@ -55,6 +55,7 @@ NOISE = st.sampled_from([0, 0.1, 1.5, 30, 1000])
 RECIPES = st.sampled_from([0, 32, 170]), st.sampled_from([0, 7.9, 60]), NOISE, NOISE, st.integers(0, 99)
 
 
+@pytest.mark.slow
 @given(st.integers(32, 128), *RECIPES)
 @example(32, 32, 7.9, 1.5, 2.1, 1)
 @example(128, 172, 7.9, 1.5, 2.1, 1)

@@ -77,6 +77,7 @@ def test_more_knowledge_of_phi_leaves_less_lensing(request, survey):
     assert (ceiling < best).all() and (best < quadratic).all() and (quadratic < 0.95).all()
 
 
+@pytest.mark.slow
 def test_cutting_the_sky_costs_little_inside_the_window(at_pole):
     observation, truth = at_pole
     rng, factor = np.random.default_rng(5), observation.footprint.typical_hits**-0.5

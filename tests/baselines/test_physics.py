@@ -137,6 +137,7 @@ def test_undo_inverts_lensing(truth, observation):
     assert relative_error(found, true) < 0.1 * relative_error(lensed, true)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("equal_limits", [True, False])
 def test_the_gradient_is_the_objectives(observation, noisy_polarization, equal_limits):
     # With unequal limits the gradient is so weak that the solver's error would be a tenth of it.
@@ -173,6 +174,7 @@ def test_a_step_that_makes_things_worse_is_shortened_and_the_step_limit_is_an_er
     assert objectives[1] < objectives[0]
 
 
+@pytest.mark.slow
 def test_finding_no_better_step_is_an_error(observation, monkeypatch):
     monkeypatch.setattr(iteration, "_MAX_HALVINGS", 0)
     monkeypatch.setattr(iteration, "_FIRST_STEP", 4.0)

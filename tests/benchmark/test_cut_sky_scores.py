@@ -153,6 +153,7 @@ def test_a_template_that_is_perfect_inside_scores_under_two_thousandths(survey, 
     assert scores(survey, tmp_path)["a_lens", "B"] < 0.002
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("output", "message"),
     [

@@ -30,6 +30,7 @@ def test_the_controls_remove_no_lensing(tiny, wiener, tmp_path):
     assert draw.mean("gamma", "T") < 0.3 and abs(draw.mean("ssim", "E")) < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
@@ -85,6 +86,7 @@ def test_a_method_sees_only_the_observation(tiny, store, tmp_path):
     assert observation.spectra.unlensed[2].any() and not store.spectra("ood-000").unlensed[2].any()
 
 
+@pytest.mark.slow
 def test_a_run_resumes_repairs_and_never_mixes_methods(tiny, tmp_path):
     gain, calls = [1.0], []
 

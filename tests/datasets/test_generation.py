@@ -30,6 +30,7 @@ def test_a_sky_is_the_same_whatever_the_subset_order_or_workers(tiny, tmp_path):
     assert digests(tmp_path) == digests(tiny)
 
 
+@pytest.mark.slow
 def test_a_two_worker_cluster_writes_and_scores_the_same(tiny, wiener, tmp_path):
     with two_workers() as cluster:
         address = cluster.scheduler_address

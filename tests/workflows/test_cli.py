@@ -93,6 +93,7 @@ def test_info_and_evaluate_print_their_tables(cli, tiny, wiener):
     assert not re.search(r"± 0\.0*\s", output)
 
 
+@pytest.mark.slow
 def test_the_guides_example_reaches_the_board(tiny, tmp_path):
     guide = (ROOT / "docs/submitting.md").read_text(encoding="utf-8")
     method, card = (re.search(f"```{kind}\n(.*?)```", guide, re.DOTALL)[1] for kind in ("python", "toml"))

@@ -56,6 +56,7 @@ def test_a_map_that_cannot_be_used_is_refused(tqu, tmp_path, change, unit, messa
     assert not (tmp_path / "out.fits").exists()
 
 
+@pytest.mark.slow
 def test_a_simulation_with_little_lensing_b_fits_its_own_instrument(store, tmp_path):
     for sky in store.skies("train,test"):
         maps = hp.alm2map(store.alm(sky, "observed_alm").astype(complex), 64)
