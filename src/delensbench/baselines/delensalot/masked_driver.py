@@ -47,8 +47,10 @@ class Survey:
 
     def chain(self, lmax: int, tolerance: float) -> list[list[Any]]:
         """Conjugate gradients with the diagonal preconditioner, as in its masked defaults."""
-        from delensalot.core.cg import cd_solve
+        from delensalot.core.cg import cd_solve, multigrid
 
+        # delensalot fd870bb9 coarsens each stage's filter, which its masked ones cannot do. This one needs none.
+        multigrid._degrade = lambda pixel_filter, *_: pixel_filter
         return [[0, ["diag_cl"], lmax, self.job["nside"], np.inf, tolerance, cd_solve.tr_cg, cd_solve.cache_mem()]]
 
     def total_power(self, spectra: dict[str, np.ndarray]) -> np.ndarray:
