@@ -47,10 +47,8 @@ class Survey:
 
     def chain(self, lmax: int, tolerance: float) -> list[list[Any]]:
         """Conjugate gradients with the diagonal preconditioner, as in its masked defaults."""
-        from delensalot.core.cg import cd_solve, multigrid
+        from delensalot.core.cg import cd_solve
 
-        # delensalot fd870bb9 coarsens each stage's filter, which its masked ones cannot do. This one needs none.
-        multigrid._degrade = lambda pixel_filter, *_: pixel_filter
         return [[0, ["diag_cl"], lmax, self.job["nside"], np.inf, tolerance, cd_solve.tr_cg, cd_solve.cache_mem()]]
 
     def total_power(self, spectra: dict[str, np.ndarray]) -> np.ndarray:
@@ -168,9 +166,12 @@ def reconstruct(survey: Survey, tqu: np.ndarray, mean_field: np.ndarray) -> dict
 
 def main(folder: Path) -> None:
     """With no mean field in the folder, the maps are a simulation for one."""
+    from delensalot.core.cg import multigrid
     from driver import adapt_to_current_libraries
 
     adapt_to_current_libraries()
+    # delensalot fd870bb9 coarsens each stage's filter, which its masked ones cannot do. `Survey.chain` needs none.
+    multigrid._degrade = lambda pixel_filter, *_: pixel_filter
     import plancklens.qest  # noqa: F401  (so that it is not timed)
 
     survey, tqu = Survey(folder), np.load(folder / "tqu.npy").astype(float)
